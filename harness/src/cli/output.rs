@@ -1,0 +1,36 @@
+//! Data goes to stdout, messages to stderr.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, ErrorKind, Write};
+
+use serde::Serialize;
+
+/// Streams to stdout. A reader that stops early, such as `head`, is no error.
+pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+pub fn data(text: impl Display) -> io::Result<()> {
+    stream(|out| writeln!(out, "{}", printable(&text.to_string())))
+}
+
+pub fn json(value: &impl Serialize) -> io::Result<()> {
+    stream(|out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        writeln!(out)
+    })
+}
+
+pub fn message(text: impl Display) {
+    // With stderr closed there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+}
+
+/// Text from logs and reports must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}

@@ -1,0 +1,13 @@
+//! Runs a matrix of ROCm images, wheels, GPUs and variables, and says which variable breaks.
+//!
+//! The stable interface is the command line and its JSON; the library only starts it.
+#![allow(dead_code)]
+
+mod cli;
+mod exit;
+mod input;
+mod knowledge;
+mod model;
+mod secrets;
+
+pub use cli::run_cli;

@@ -1,0 +1,75 @@
+//! An environment: an image, a Python and the exact files installed over them.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Environment {
+    /// Null for the host's own system.
+    pub image: Option<Image>,
+    pub apt: Vec<String>,
+    /// The full version, such as `3.12.3`.
+    pub python: String,
+    pub packages: Vec<Package>,
+    pub setup: Vec<String>,
+    /// Each requirement of a package that an axis overrode. Plain pip refuses such a set.
+    pub off_pin: Vec<String>,
+    /// Packages that are visible as editable installs, and so are not the published wheels.
+    pub editable: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Image {
+    /// The reference as written, or the tag given to a build.
+    pub name: String,
+    pub id: String,
+    /// `repository@sha256:…`, for an image that came from a registry.
+    pub digest: Option<String>,
+    /// The Dockerfile's path as the matrix wrote it, for a built image.
+    pub dockerfile: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Package {
+    /// Normalised as in PEP 503.
+    pub name: String,
+    pub version: String,
+    pub origin: Origin,
+    /// The file or repository, without credentials. For a local file, its name alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subdirectory: Option<String>,
+    /// The index that the matrix named for this package.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<String>,
+    /// Whether that index is a flat folder, which pip takes as `--find-links`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub flat_index: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extras: Vec<String>,
+    /// Whether the matrix names it; otherwise another package pulled it in.
+    pub direct: bool,
+    /// The installed packages that require it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub required_by: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    #[default]
+    Index,
+    Url,
+    /// A file on the machine that ran the harness.
+    File,
+    Git,
+    /// Already in the image, and used as it is.
+    Image,
+}

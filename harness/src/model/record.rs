@@ -1,0 +1,87 @@
+//! A whole run, as the store returns it and the report renders it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{CellResult, Environment, Evidence, Host, Search, Verdict};
+
+/// The version of `results.json`.
+pub const RESULTS_SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunRecord {
+    pub run: RunInfo,
+    /// One result for each cell and host, in the order of the plan.
+    pub cells: Vec<CellResult>,
+    pub hosts: BTreeMap<String, Host>,
+    pub environments: BTreeMap<String, Environment>,
+    pub searches: Vec<Search>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunInfo {
+    /// Unique across machines.
+    pub id: String,
+    /// The matrix's name.
+    pub matrix: String,
+    pub started: Timestamp,
+    /// Null for a run that was interrupted or killed.
+    pub finished: Option<Timestamp>,
+    pub harness_version: String,
+    pub axes: Vec<AxisInfo>,
+    /// The cells that each `[[exclude]]` rule drops: axis, then the values that match.
+    pub excluded: Vec<BTreeMap<String, Vec<String>>>,
+    /// The size of the whole product; more than `cells` holds after `--only` or `--strength`.
+    pub matrix_cells: f64,
+    pub strength: Option<usize>,
+    /// What a reader must know about the run as a whole, such as a missing shard.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AxisInfo {
+    pub name: String,
+    pub kind: AxisKind,
+    /// On an ordered axis, oldest first.
+    pub values: Vec<String>,
+    /// How many of the first values are in order, so that "older" and "newer" mean something.
+    /// The rest, such as `pinned` or a git branch, have no place among them.
+    pub ordered: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AxisKind {
+    Image,
+    Gfx,
+    Python,
+    Package,
+    Env,
+    Custom,
+    Probe,
+}
+
+/// Every kept run of one matrix, small enough to hold 10,000 cells for 90 nights.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct History {
+    /// When each run started, oldest first.
+    pub runs: Vec<Timestamp>,
+    pub signatures: Vec<String>,
+    /// By cell id, oldest first. A run has one entry for each host that ran the cell.
+    pub cells: BTreeMap<String, Vec<PastResult>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PastResult {
+    /// An index into `History::runs`.
+    pub run: u32,
+    pub verdict: Verdict,
+    pub evidence: Option<Evidence>,
+    pub gpu_used: Option<bool>,
+    /// An index into `History::signatures`.
+    pub signature: Option<u32>,
+}

@@ -1,0 +1,190 @@
+//! What happened to one cell, on one host, in one attempt.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Axes, CPU, Gpu};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Pass,
+    Fail,
+    Crash,
+    Timeout,
+    Fallback,
+    Flaky,
+    Uninstallable,
+    #[default]
+    Skipped,
+    Error,
+}
+
+impl Verdict {
+    pub const ALL: [Verdict; 9] = [
+        Verdict::Pass,
+        Verdict::Fail,
+        Verdict::Crash,
+        Verdict::Timeout,
+        Verdict::Fallback,
+        Verdict::Flaky,
+        Verdict::Uninstallable,
+        Verdict::Skipped,
+        Verdict::Error,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Verdict::Pass => "pass",
+            Verdict::Fail => "fail",
+            Verdict::Crash => "crash",
+            Verdict::Timeout => "timeout",
+            Verdict::Fallback => "fallback",
+            Verdict::Flaky => "flaky",
+            Verdict::Uninstallable => "uninstallable",
+            Verdict::Skipped => "skipped",
+            Verdict::Error => "error",
+        }
+    }
+
+    /// Whether the verdict says anything about the software.
+    pub fn is_conclusive(self) -> bool {
+        !matches!(self, Verdict::Skipped | Verdict::Error)
+    }
+
+    /// Whether the software is at fault.
+    pub fn is_failure(self) -> bool {
+        self.is_conclusive() && self != Verdict::Pass
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Evidence {
+    Measured,
+    Simulated,
+    Reported,
+    Static,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CellResult {
+    pub id: String,
+    pub axes: Axes,
+    pub verdict: Verdict,
+    /// Null when nothing was observed, as for most skipped cells.
+    pub evidence: Option<Evidence>,
+    /// Whether the probe opened a real GPU; null where the harness could not tell.
+    pub gpu_used: Option<bool>,
+    /// The true target that the cell ran on or asked for, or `cpu`.
+    pub gfx: String,
+    /// The stage in which a cell that did not pass ended.
+    pub stage: Option<String>,
+    pub signal: Option<String>,
+    pub exit_code: Option<i32>,
+    pub kind: Option<String>,
+    /// The line that matters; for `skipped` and `error`, the reason.
+    pub error: Option<String>,
+    /// Equal for the same fault across versions. Every failure has one.
+    pub signature: Option<String>,
+    /// The reason of the `[[expect]]` rule that foresaw this failure.
+    pub expected: Option<String>,
+    /// The reason of an `[[expect]]` rule that this cell no longer needs, since it passed.
+    pub unexpected_pass: Option<String>,
+    #[serde(default)]
+    pub attempt: u32,
+    /// The verdicts of all attempts, when the cell was repeated.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repeats: Vec<Verdict>,
+    /// When the probe started. A reused result keeps its first time.
+    pub started: Option<Timestamp>,
+    #[serde(default)]
+    pub seconds: f64,
+    #[serde(default)]
+    pub stages: Vec<Stage>,
+    /// A key of `RunRecord::hosts`.
+    pub host: Option<String>,
+    /// The GPUs that the cell could see; the first is the one of its target.
+    #[serde(default)]
+    pub gpus: Vec<Gpu>,
+    /// A key of `RunRecord::environments`.
+    pub environment: Option<String>,
+    /// What each package that the cell names resolved to.
+    #[serde(default)]
+    pub versions: BTreeMap<String, String>,
+    /// The variables that the cell set.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// What the probe said of itself, such as `backend`, `reported_gfx` and `mean`.
+    #[serde(default)]
+    pub facts: BTreeMap<String, String>,
+    #[serde(default)]
+    pub runtime: RuntimeFacts,
+    /// For `static` evidence: what each library carries for the target.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub static_support: BTreeMap<String, String>,
+    /// A digest of everything that went into the attempt, the host included.
+    pub inputs: Option<String>,
+    /// True when the result was taken from the store, its inputs being the same.
+    #[serde(default)]
+    pub reused: bool,
+    /// The log's path, relative to the store or to the output folder.
+    pub log: Option<String>,
+    /// The log of the rerun with a native backtrace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub debug_log: Option<String>,
+    /// A shell command that runs this cell again.
+    pub rerun: Option<String>,
+}
+
+impl CellResult {
+    pub fn wants_gpu(&self) -> bool {
+        self.gfx != CPU
+    }
+
+    /// The only test by which anything may be shown as "works on this GPU".
+    pub fn works_on_gpu(&self) -> bool {
+        self.wants_gpu()
+            && self.verdict == Verdict::Pass
+            && self.evidence == Some(Evidence::Measured)
+            && self.gpu_used == Some(true)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    pub name: String,
+    pub seconds: f64,
+}
+
+/// What was seen of the probe's processes from outside.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RuntimeFacts {
+    /// Null where the harness could not tell.
+    pub device: Option<DeviceUse>,
+    /// Each mapped `libamdhip64` and `libhsa-runtime64`.
+    pub libraries: Vec<Library>,
+    /// Whether one process mapped two copies of either library.
+    pub duplicate_runtime: bool,
+    /// The target that the runtime reported, which an override changes.
+    pub reported_gfx: Option<String>,
+    pub lld: Option<Library>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DeviceUse {
+    /// The kernel's own device node was opened.
+    Real,
+    StandIn,
+    Unopened,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Library {
+    pub path: String,
+    pub version: Option<String>,
+}

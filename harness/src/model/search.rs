@@ -1,0 +1,78 @@
+//! A finished `bisect` or `fix`, as the report shows it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Axes, Verdict};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    /// The id of the failing cell that the search started from.
+    pub cell: String,
+    pub bad: Axes,
+    pub good: Option<Axes>,
+    /// The failure that was sought.
+    pub signature: Option<String>,
+    pub error: Option<String>,
+    /// The answer, or why there is none, in plain words.
+    pub answer: String,
+    /// What `bisect` found.
+    pub culprits: Vec<Culprit>,
+    /// What `fix` found: axis or variable, then its new value.
+    pub changes: BTreeMap<String, String>,
+    /// Shell lines that apply `changes`.
+    pub paste: Vec<String>,
+    /// Host facts that differ between a passing and a failing host: suspects, not proof.
+    pub suspects: Vec<Suspect>,
+    /// Stated only when repeats disagreed.
+    pub confidence: Option<f64>,
+    /// Whether any step ran on a simulated GPU.
+    pub simulated: bool,
+    pub steps: Vec<SearchStep>,
+    /// Probes that the search ran; stored results are not counted.
+    pub runs: usize,
+    /// How many cells trying every candidate would have run.
+    pub candidates: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Culprit {
+    pub axis: String,
+    pub good: String,
+    pub bad: String,
+    /// Values between the two that could not be judged. With any, the answer is a range.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub untested: Vec<String>,
+    /// For a package that the matrix never names: the packages that pulled it in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pulled_in_by: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suspect {
+    pub fact: String,
+    pub good: String,
+    pub bad: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SearchStep {
+    pub cell: String,
+    pub axes: Axes,
+    pub outcome: StepOutcome,
+    pub verdict: Verdict,
+    pub error: Option<String>,
+    pub reused: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StepOutcome {
+    Pass,
+    SameFailure,
+    OtherFailure,
+    Untestable,
+}

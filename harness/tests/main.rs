@@ -1,0 +1,4 @@
+//! Tests that drive the built binary. They share one executable, which links once.
+
+mod completions;
+mod support;
