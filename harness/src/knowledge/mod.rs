@@ -1,6 +1,9 @@
 //! Knowledge is data: each TOML file in `harness/data/` can be extended by one of the same name
 //! in the user's configuration folder.
 
+mod products;
+pub mod targets;
+
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
