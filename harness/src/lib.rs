@@ -3,6 +3,7 @@
 //! The stable interface is the command line and its JSON; the library only starts it.
 #![allow(dead_code)]
 
+mod blame;
 mod cli;
 mod exit;
 mod input;
