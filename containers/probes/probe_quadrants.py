@@ -1,0 +1,24 @@
+"""Starts Quadrants on a backend, then checks a random reduction and an exact fill-and-sum."""
+
+import probe_kit as kit
+import probe_reduction as reduction
+
+
+def main() -> None:
+    backend = kit.argument_parser(__doc__).parse_args().backend
+
+    kit.stage("import")
+    import quadrants as qd
+
+    kit.facts(quadrants=reduction.version(qd))
+
+    kit.stage("init")
+    qd.init(arch=getattr(qd, backend))
+    reduction.check_backend(qd, backend)
+
+    reduction.reduce_and_fill(qd)
+    kit.done()
+
+
+if __name__ == "__main__":
+    main()

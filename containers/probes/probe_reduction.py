@@ -1,0 +1,118 @@
+"""The backend check and the canonical reduction, for Quadrants and for Taichi, which it descends from."""
+
+# No `from __future__ import annotations`: the kernel compiler reads annotations as objects.
+import ctypes
+import os
+import struct
+from typing import Any, List, NamedTuple, Optional
+
+import probe_kit as kit
+
+AMD_VENDOR = 0x1002
+VULKAN_INTEGRATED, VULKAN_DISCRETE, VULKAN_CPU = 1, 2, 4
+
+
+class VulkanDevice(NamedTuple):
+    vendor: int
+    kind: int
+    name: str
+
+
+def version(qd: Any) -> str:
+    found = qd.__version__
+    return ".".join(map(str, found)) if isinstance(found, tuple) else str(found)
+
+
+def check_backend(qd: Any, asked: str) -> None:
+    """Ends the probe unless kernels will run where `asked` says. Only the compiler's own state is trusted."""
+    arch = qd.lang.impl.current_cfg().arch.name
+    backend = "cpu" if arch in ("x64", "arm64") else arch
+    kit.facts(backend=backend)
+    if backend not in (("amdgpu", "vulkan") if asked == "gpu" else (asked,)):
+        other_make = ", which is not an AMD GPU" if backend == "cuda" else ""
+        kit.fallback(f"asked for {asked}, but {qd.__name__} runs on {backend}{other_make}")
+    if backend == "vulkan":
+        check_vulkan_device(vulkan_devices(), os.environ.get(_visible_device_variable(qd)))
+    elif backend == "amdgpu":
+        _report_amdgpu_device(qd)
+
+
+def _visible_device_variable(qd: Any) -> str:
+    return "QD_VISIBLE_DEVICE" if qd.__name__ == "quadrants" else "TI_VISIBLE_DEVICE"
+
+
+def _report_amdgpu_device(qd: Any) -> None:
+    libraries = kit.mapped_hip_libraries()
+    # With two runtimes mapped, a question could start the idle one and change the fault under study.
+    if len(libraries) == 1:
+        name, target = kit.describe_hip_device(ctypes.CDLL(libraries[0]))
+        kit.facts(device=name, reported_gfx=target)
+    elif hasattr(qd._lib.core, "amdgpu_mcpu"):
+        kit.facts(reported_gfx=qd._lib.core.amdgpu_mcpu())
+
+
+def vulkan_devices() -> List[VulkanDevice]:
+    vulkan = ctypes.CDLL("libvulkan.so.1")
+    # A VkInstanceCreateInfo that sets only its type tag.
+    create_info = (ctypes.c_uint32 * 16)(1)
+    instance = ctypes.c_void_p()
+    if vulkan.vkCreateInstance(create_info, None, ctypes.byref(instance)) != 0:
+        return []
+    handles = (ctypes.c_void_p * 64)()
+    count = ctypes.c_uint32(len(handles))
+    if vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles) < 0:
+        return []
+    devices = []
+    for handle in handles[: count.value]:
+        properties = ctypes.create_string_buffer(4096)
+        vulkan.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), properties)
+        vendor, kind, name = struct.unpack_from("8xI4xI256s", properties.raw)
+        devices.append(VulkanDevice(vendor, kind, name.split(b"\0")[0].decode("utf-8", "replace")))
+    return devices
+
+
+def check_vulkan_device(devices: List[VulkanDevice], visible: Optional[str]) -> None:
+    """The compiler does not say which device it took, so each that it may have taken must be an AMD GPU."""
+    if visible and visible.strip().isdecimal() and int(visible) < len(devices):
+        candidates = [devices[int(visible)]]
+    else:
+        candidates = (
+            [device for device in devices if device.kind == VULKAN_DISCRETE]
+            or [device for device in devices if device.kind == VULKAN_INTEGRATED]
+            or devices
+        )
+    if not candidates:
+        kit.fallback("Vulkan lists no device")
+    kit.facts(device=candidates[0].name)
+    for device in candidates:
+        if device.vendor != AMD_VENDOR or device.kind == VULKAN_CPU:
+            kit.fallback(f"Vulkan runs on {device.name}, which is not an AMD GPU")
+
+
+def reduce_and_fill(qd: Any) -> None:
+    count, period = kit.COUNT, kit.FILL_PERIOD
+
+    kit.stage("reduce")
+    floats = qd.field(qd.f32, shape=count)
+    integers = qd.field(qd.i32, shape=count)
+
+    def sum_random() -> qd.f32:
+        for i in floats:
+            floats[i] = qd.random(qd.f32)
+        total = 0.0
+        for i in floats:
+            total += floats[i]
+        return total
+
+    def fill_and_sum() -> qd.i32:
+        for i in integers:
+            integers[i] = i % period + 1
+        total = 0
+        for i in integers:
+            total += integers[i]
+        return total
+
+    kit.check_mean(qd.kernel(sum_random)() / count)
+
+    kit.stage("fill")
+    kit.check_fill_sum(qd.kernel(fill_and_sum)())
