@@ -6,6 +6,7 @@
 mod blame;
 mod cli;
 mod exit;
+mod gpu;
 mod input;
 mod knowledge;
 mod model;

@@ -1,6 +1,8 @@
 //! A scratch folder in which to run the binary.
 #![allow(dead_code)]
 
+pub mod topology;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
