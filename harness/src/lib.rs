@@ -5,6 +5,7 @@
 
 mod blame;
 mod cli;
+mod covering;
 mod exit;
 mod gpu;
 mod input;
@@ -13,3 +14,9 @@ mod model;
 mod secrets;
 
 pub use cli::run_cli;
+
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::covering::array as covering_array;
+}
