@@ -7,6 +7,7 @@ mod blame;
 mod cli;
 mod covering;
 mod exit;
+mod explain;
 mod gpu;
 mod input;
 mod knowledge;

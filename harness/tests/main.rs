@@ -1,4 +1,5 @@
 //! Tests that drive the built binary. They share one executable, which links once.
 
 mod completions;
+mod explain;
 mod support;

@@ -1,5 +1,6 @@
 //! The command line: one file for each command. Only this module prints.
 
+mod explain;
 mod output;
 
 use std::process::ExitCode;
@@ -17,6 +18,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Name the failure in a log
+    Explain(explain::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -24,6 +27,7 @@ enum Command {
 impl Command {
     fn execute(self) -> anyhow::Result<Exit> {
         match self {
+            Command::Explain(args) => explain::execute(args),
             Command::Completions { shell } => completions(shell),
         }
     }
