@@ -19,5 +19,9 @@ pub use cli::run_cli;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
+    pub mod search {
+        pub use crate::blame::{Options, causes, planted::*};
+        pub use crate::model::{AxisInfo, AxisKind, CellResult, Verdict};
+    }
     pub use crate::covering::array as covering_array;
 }

@@ -1,0 +1,3 @@
+mod bisect;
+mod fix;
+mod planted;
