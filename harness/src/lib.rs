@@ -12,6 +12,7 @@ mod gpu;
 mod input;
 mod knowledge;
 mod model;
+mod report;
 mod secrets;
 
 pub use cli::run_cli;

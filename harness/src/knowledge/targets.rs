@@ -15,6 +15,8 @@ pub struct Target {
     pub name: String,
     /// Names to display, the best known first.
     pub products: Vec<String>,
+    /// Other names that people search for.
+    pub aliases: Vec<String>,
     /// TheRock's name for the group of targets that share wheels.
     pub family: Option<String>,
     pub generic: Option<String>,
@@ -81,6 +83,7 @@ impl Targets {
             let known = self.targets.iter().position(|target| target.name == name);
             let mut target = known.map_or(Target { name, ..Target::default() }, |at| self.targets.remove(at));
             prepend(&mut target.products, entry.products);
+            prepend(&mut target.aliases, entry.aliases);
             prepend(&mut target.overrides, entry.overrides);
             target.family = entry.family.or(target.family);
             target.generic = entry.generic.map(|name| name.to_ascii_lowercase()).or(target.generic);

@@ -1,0 +1,177 @@
+//! The shell lines that rebuild a cell's environment, for a reader to copy.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::Serialize;
+
+use super::text::{self, is_unprintable};
+use crate::model::{CellResult, Environment, Origin, Package};
+
+const FIND_SITE_PACKAGES: &str =
+    r#"SITE_PACKAGES=$(python3 -c 'import sysconfig; print(sysconfig.get_path("purelib"))')"#;
+
+/// The reader's environment is not where the cell's was.
+static SITE_PACKAGES: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\{\{ *site_packages *\}\}|~?(?:/[A-Za-z0-9_.-]+)+/lib/python3\.[0-9]+/site-packages")
+        .expect("a fixed pattern is valid")
+});
+
+#[derive(Debug, Default, Serialize)]
+pub struct Recipe {
+    /// Starts the container in which the other lines are typed.
+    pub container: Option<String>,
+    pub install: Vec<String>,
+    /// Set-up steps and variables.
+    pub workaround: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl Recipe {
+    pub fn new(cell: &CellResult, environment: Option<&Environment>) -> Recipe {
+        let mut recipe = Recipe::default();
+        match environment {
+            Some(environment) => {
+                recipe.add_image(environment);
+                recipe.add_packages(environment);
+                recipe.workaround.extend(environment.setup.iter().map(|step| {
+                    printable(&SITE_PACKAGES.replace_all(step, regex::NoExpand("${SITE_PACKAGES}")))
+                }));
+            }
+            None => recipe.notes.push("The installed packages were not recorded.".to_owned()),
+        }
+        for (name, value) in &cell.env {
+            let identifier = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            if recipe.accept(name, identifier && !name.is_empty()) {
+                let parts = SITE_PACKAGES
+                    .split(value)
+                    .map(|part| if part.is_empty() { String::new() } else { quote(part) });
+                recipe
+                    .workaround
+                    .push(format!("export {name}={}", parts.collect::<Vec<_>>().join("\"$SITE_PACKAGES\"")));
+            }
+        }
+        if recipe
+            .workaround
+            .iter()
+            .any(|line| line.contains("$SITE_PACKAGES") || line.contains("${SITE_PACKAGES}"))
+        {
+            recipe.workaround.insert(0, FIND_SITE_PACKAGES.to_owned());
+        }
+        recipe
+    }
+
+    /// Quoting cannot stop a name such as `--privileged` from being read as an option.
+    fn accept(&mut self, name: &str, valid: bool) -> bool {
+        if !valid {
+            self.notes.push(format!(
+                "“{}” is not a valid name, and is left out of the commands.",
+                text::name(name)
+            ));
+        }
+        valid
+    }
+
+    fn add_image(&mut self, environment: &Environment) {
+        let Some(image) = &environment.image else {
+            return self
+                .notes
+                .push("It ran on the host's own system and ROCm, not in a container.".to_owned());
+        };
+        if let Some(dockerfile) = &image.dockerfile {
+            self.notes.push(format!("Build the image first, from the matrix's {}.", text::name(dockerfile)));
+        }
+        if self.accept(&image.name, is_name(&image.name, "._-/:@")) {
+            let devices = "--device=/dev/kfd --device=/dev/dri --group-add=video";
+            self.container = Some(format!("docker run -it {devices} {} bash", quote(&image.name)));
+        }
+    }
+
+    fn add_packages(&mut self, environment: &Environment) {
+        let apt = environment.apt.iter().filter(|name| self.accept(name, is_name(name, ".+-:=~")));
+        let apt: Vec<_> = apt.map(|name| quote(name)).collect();
+        if !apt.is_empty() {
+            self.install.push(format!("apt-get update && apt-get install -y {}", apt.join(" ")));
+        }
+        // Packages with an index go first, so that PyPI's CUDA torch is never pulled in instead.
+        // Overridden ones go last and alone, which pip allows with a warning.
+        let mut commands: BTreeMap<(bool, bool, String), Vec<String>> = BTreeMap::new();
+        for package in
+            environment.packages.iter().filter(|package| package.direct && package.origin != Origin::Image)
+        {
+            if !self.accept(&package.name, is_name(&package.name, "._-")) {
+                continue;
+            }
+            let index = package.index.as_deref().filter(|_| package.origin == Origin::Index);
+            let flag = if package.flat_index { "--find-links" } else { "--index-url" };
+            let source = index.map(|index| format!(" {flag} {}", quote(index))).unwrap_or_default();
+            let overridden = !package.required_by.is_empty()
+                && environment.off_pin.iter().any(|pin| pin.contains(&package.name));
+            commands
+                .entry((overridden, index.is_none(), source))
+                .or_default()
+                .push(quote(&requirement(package)));
+            if package.origin == Origin::File {
+                self.notes.push(format!(
+                    "{} came from a local file, not from an index.",
+                    text::name(&package.name)
+                ));
+            }
+        }
+        // A new environment would hide the packages that the image brings.
+        if !commands.is_empty() && environment.packages.iter().all(|package| package.origin != Origin::Image)
+        {
+            let minor = environment.python.split('.').nth(1).and_then(|minor| minor.parse::<u8>().ok());
+            let minor = minor.map(|minor| format!(".{minor}")).unwrap_or_default();
+            self.install.push(format!("python3{minor} -m venv venv && . venv/bin/activate"));
+        }
+        let pip = |((_, _, source), wanted): ((_, _, String), Vec<String>)| {
+            format!("pip install{source} {}", wanted.join(" "))
+        };
+        self.install.extend(commands.into_iter().map(pip));
+        self.notes.extend(environment_flags(environment));
+    }
+}
+
+/// Why an environment is not what plain pip would give.
+pub fn environment_flags(environment: &Environment) -> Vec<String> {
+    let flags = [
+        ("Off-pin: plain pip refuses this set in one command, since it overrides", &environment.off_pin),
+        ("Editable installs, which are not the published wheels:", &environment.editable),
+    ];
+    let raised = flags.into_iter().filter(|(_, items)| !items.is_empty());
+    raised.map(|(flag, items)| format!("{flag} {}.", text::listed(items, 6))).collect()
+}
+
+fn requirement(package: &Package) -> String {
+    let Package { name, version, .. } = package;
+    let extras =
+        if package.extras.is_empty() { String::new() } else { format!("[{}]", package.extras.join(",")) };
+    match (package.origin, &package.url) {
+        (Origin::Git, Some(url)) => {
+            let commit = package.commit.as_ref().filter(|commit| !url.ends_with(*commit));
+            let commit = commit.map(|commit| format!("@{commit}")).unwrap_or_default();
+            let folder =
+                package.subdirectory.as_ref().map(|dir| format!("#subdirectory={dir}")).unwrap_or_default();
+            format!("{name}{extras} @ git+{}{commit}{folder}", url.trim_start_matches("git+"))
+        }
+        (Origin::Url, Some(url)) => format!("{name}{extras} @ {url}"),
+        (Origin::File, Some(file)) => format!("./{file}{extras}"),
+        _ => format!("{name}{extras}=={version}"),
+    }
+}
+
+fn is_name(text: &str, marks: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+}
+
+/// A pasted control character acts on the terminal, whatever quotes are round it.
+pub fn printable(text: &str) -> String {
+    text.replace(|c| is_unprintable(c) && c != '\n', "\u{fffd}")
+}
+
+fn quote(word: &str) -> String {
+    shlex::try_quote(&printable(word)).expect("the text has no NUL").into_owned()
+}

@@ -1,0 +1,123 @@
+//! Turns a run into the site, `results.json`, JUnit, Markdown and a summary for the terminal.
+//!
+//! A record may come from a volunteer, so every string in it is taken as hostile.
+
+mod answers;
+mod data;
+mod details;
+mod failures;
+mod feed;
+mod folder;
+mod grid;
+mod hosts;
+mod install;
+mod junit;
+mod logs;
+mod markdown;
+mod pages;
+mod scrub;
+mod searches;
+mod stacks;
+mod status;
+mod table;
+mod terminal;
+mod text;
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::blame::{self, Cause};
+use crate::explain::Rules;
+use crate::knowledge::targets::Targets;
+use crate::model::{History, RESULTS_SCHEMA, RunRecord};
+use folder::Folder;
+use grid::Grid;
+use scrub::Scrubber;
+#[allow(unused_imports)]
+pub use terminal::terminal_summary;
+
+pub struct Input<'a> {
+    pub record: &'a RunRecord,
+    pub history: &'a History,
+    pub rules: &'a Rules,
+    /// What `CellResult::log` is relative to. Only `.log` files inside it are read.
+    pub log_root: &'a Path,
+    /// Also leaves home paths and host names out of every file.
+    pub publish: bool,
+}
+
+/// What the outputs are rendered from.
+struct Report<'a> {
+    record: &'a RunRecord,
+    causes: &'a [Cause],
+    rules: &'a Rules,
+    grid: Grid<'a>,
+}
+
+impl<'a> Report<'a> {
+    fn new(record: &'a RunRecord, causes: &'a [Cause], rules: &'a Rules) -> Report<'a> {
+        Report { record, causes, rules, grid: Grid::new(record) }
+    }
+
+    fn title(&self) -> String {
+        text::name(if self.record.run.matrix.is_empty() { "gfxmatrix" } else { &self.record.run.matrix })
+    }
+}
+
+#[derive(Serialize)]
+struct Results<'a> {
+    schema: u32,
+    #[serde(flatten)]
+    record: &'a RunRecord,
+    causes: &'a [Cause],
+}
+
+/// Writes every output into `out`, in place of an earlier report's, and returns the causes.
+pub fn write(input: &Input, out: &Path) -> Result<Vec<Cause>> {
+    let folder = Folder::open(out)?;
+    let written = write_files(input, out, &folder);
+    let closed = folder.close(written.is_ok());
+    written.and_then(|causes| closed.map(|()| causes))
+}
+
+fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>> {
+    let scrubber = Scrubber::new(input.record, input.publish)?;
+    let mut record = scrubber.record(input.record)?;
+    logs::copy(&input.record.cells, &mut record.cells, input.log_root, &scrubber, folder)?;
+    let causes = blame::causes(&record.run.axes, &record.cells);
+    // First, so that the results outlive any fault in the rest.
+    folder.replace("results.json", |file| {
+        serde_json::to_writer_pretty(
+            &mut *file,
+            &Results { schema: RESULTS_SCHEMA, record: &record, causes: &causes },
+        )?;
+        Ok(writeln!(file)?)
+    })?;
+
+    let report = Report::new(&record, &causes, input.rules);
+    folder.replace("junit.xml", |file| Ok(junit::junit(&report).serialize(file)?))?;
+    folder.replace("summary.md", |file| Ok(file.write_all(markdown::step_summary(&report).as_bytes())?))?;
+    folder.replace("reply.md", |file| Ok(file.write_all(markdown::reply(&report).as_bytes())?))?;
+
+    let signatures: Vec<String> = input.history.signatures.iter().map(|known| scrubber.text(known)).collect();
+    let failures = failures::failures(&report, input.history, &signatures);
+    // Reading the table takes time that a run with no GPU cell need not spend.
+    let targets = record.cells.iter().any(|cell| cell.wants_gpu()).then(Targets::load).transpose()?;
+    let targets = targets.as_ref().map_or(&[][..], Targets::all);
+    let answers = answers::answers(&report, &failures, targets);
+    feed::write(&report, &answers, &failures, folder)?;
+    details::write(&report, &failures, input.history, out, folder)?;
+    let version = data::write(&report, input.history, targets, folder)?;
+    pages::write(&report, &answers, &failures, &version, folder)?;
+    Ok(causes)
+}
+
+/// Markdown to paste into a thread: the table, the causes, the cure and what was verified.
+pub fn reply(record: &RunRecord, causes: &[Cause], rules: &Rules) -> String {
+    markdown::reply(&Report::new(record, causes, rules))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,198 @@
+//! Renders the HTML pages. The first is bounded, whatever the size of the run; the rest goes on others.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rayon::prelude::*;
+use serde::Serialize;
+use tera::{Context, Tera};
+
+use super::answers::Answer;
+use super::failures::Failure;
+use super::folder::Folder;
+use super::searches::SearchView;
+use super::status::{self, State, Status};
+use super::table::{Heading, Layout, Row, Table};
+use super::{Report, hosts, terminal, text};
+
+const FIRST_PAGE_CAUSES: usize = 10;
+const FIRST_PAGE_SEARCHES: usize = 5;
+const FIRST_PAGE_ANSWERS: usize = 80;
+const MAX_LISTED: usize = 20;
+const MAX_CELLS_OF_A_FAILURE: usize = 200;
+/// Only the commonest failures get a table of their own, since each costs a pass over the run.
+const FAILURES_WITH_A_TABLE: usize = 30;
+
+macro_rules! embedded {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../reports/", $name)))),*] };
+}
+
+/// Tera escapes only templates whose names end in `.html`.
+const TEMPLATES: [(&str, &str); 7] = embedded!(
+    "site.css",
+    "base.html",
+    "parts.html",
+    "index.html",
+    "table.html",
+    "failure.html",
+    "failures.html"
+);
+const SCRIPTS: [(&str, &str); 5] = embedded!("core.js", "finder.js", "table.js", "cell.js", "start.js");
+
+#[derive(Serialize)]
+struct Masthead {
+    name: String,
+    started: String,
+    id: String,
+    harness_version: String,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct TablePage<'a> {
+    heading: &'a Heading,
+    rows: &'a [Row],
+    number: usize,
+    pages: usize,
+    legend: Vec<Status>,
+}
+
+impl<'a> TablePage<'a> {
+    fn all(table: &'a Table) -> Vec<TablePage<'a>> {
+        let pages = table.pages();
+        let page = |(at, rows): (usize, &&'a [Row])| {
+            let chips = rows.iter().flat_map(|row| &row.squares).flat_map(|square| &square.chips);
+            let legend = chips.map(|chip| chip.status).collect::<std::collections::BTreeSet<_>>();
+            TablePage {
+                heading: &table.heading,
+                rows,
+                number: at + 1,
+                pages: pages.len(),
+                legend: Vec::from_iter(legend),
+            }
+        };
+        pages.iter().enumerate().map(page).collect()
+    }
+}
+
+struct Pages<'a> {
+    tera: Tera,
+    masthead: Masthead,
+    report: &'a Report<'a>,
+    folder: &'a Folder,
+}
+
+pub fn write(
+    report: &Report,
+    answers: &[Answer],
+    failures: &[Failure],
+    version: &str,
+    folder: &Folder,
+) -> Result<()> {
+    let mut tera = Tera::new();
+    tera.add_raw_templates(TEMPLATES)?;
+    let run = &report.record.run;
+    let masthead = Masthead {
+        name: report.title(),
+        started: text::minute(run.started),
+        id: text::name(&run.id),
+        harness_version: text::name(&run.harness_version),
+        warnings: terminal::warnings(report.record),
+    };
+    let pages = Pages { tera, masthead, report, folder };
+    folder.write(
+        "data/site.js",
+        format!("\"use strict\";\n{}", SCRIPTS.map(|(_, script)| script).join("\n")),
+    )?;
+
+    let table = Table::new(&report.grid, &Layout::roomy(&report.grid, report.causes));
+    let table_pages = TablePage::all(&table);
+    table_pages.par_iter().skip(1).try_for_each(|page| {
+        let mut context = pages.context("../");
+        context.insert("table", page);
+        pages.write(&format!("tables/{}.html", page.number), "table.html", &context)
+    })?;
+    failures.par_iter().enumerate().try_for_each(|(rank, failure)| pages.write_failure(rank, failure))?;
+
+    let searches: Vec<_> = report.record.searches.iter().map(SearchView::new).collect();
+    if failures.len() > FIRST_PAGE_CAUSES || searches.len() > FIRST_PAGE_SEARCHES {
+        let mut context = pages.context("../");
+        context.insert("failures", failures);
+        context.insert("searches", &searches);
+        pages.write("failures/index.html", "failures.html", &context)?;
+    }
+
+    let mut context = pages.context("");
+    context.insert("version", version);
+    context.insert("table", &table_pages[0]);
+    context.insert("answers", first(answers, FIRST_PAGE_ANSWERS));
+    context.insert("failures", first(failures, FIRST_PAGE_CAUSES));
+    context.insert("failure_count", &failures.len());
+    context.insert("searches", first(&searches, FIRST_PAGE_SEARCHES));
+    context.insert("search_count", &searches.len());
+    pages.write_index(context)
+}
+
+fn first<T>(items: &[T], count: usize) -> &[T] {
+    &items[..items.len().min(count)]
+}
+
+impl Pages<'_> {
+    /// `root` leads from the page to the site's root.
+    fn context(&self, root: &str) -> Context {
+        let mut context = Context::new();
+        context.insert("run", &self.masthead);
+        context.insert("root", root);
+        context
+    }
+
+    fn write(&self, name: &str, template: &str, context: &Context) -> Result<()> {
+        self.folder.write(name, self.tera.render(template, context)?)
+    }
+
+    fn write_index(&self, mut context: Context) -> Result<()> {
+        let (record, grid) = (self.report.record, &self.report.grid);
+        let mut counts: BTreeMap<Status, f64> =
+            status::tally(&record.cells).into_iter().map(|(status, count)| (status, count as f64)).collect();
+        counts.extend(Some((State::NotRun.into(), grid.not_run())).filter(|(_, count)| *count > 0.0));
+        let counts: Vec<_> =
+            counts.into_iter().map(|(status, count)| (status, text::amount(count))).collect();
+        let constant = grid.axes.iter().filter(|axis| axis.values.len() == 1).take(MAX_LISTED);
+        let constant: Vec<_> =
+            constant.map(|axis| (text::name(&axis.name), text::name(&axis.values[0]))).collect();
+        let judged = record.cells.iter().any(|cell| cell.verdict.is_conclusive());
+        context.insert("counts", &counts);
+        context.insert("constant", &constant);
+        context.insert("judged", &judged);
+        context.insert("mended", &terminal::unexpected_passes(record));
+        context.insert("unjudged", first(&terminal::unjudged(record), MAX_LISTED));
+        context.insert("disagreements", first(&hosts::disagreements(record, grid), MAX_LISTED));
+        self.folder.replace("index.html", |file| Ok(self.tera.render_to("index.html", &context, file)?))
+    }
+
+    fn write_failure(&self, rank: usize, failure: &Failure) -> Result<()> {
+        let Report { record, grid, causes, .. } = self.report;
+        let cell = |&result: &usize| {
+            let cell = &record.cells[result];
+            let host = (record.hosts.len() > 1).then(|| hosts::host_name(record, cell));
+            (Status::of(cell), grid.describe(result), text::cell_link(&cell.id), &cell.log, host)
+        };
+        let cells: Vec<_> = first(&failure.results, MAX_CELLS_OF_A_FAILURE).iter().map(cell).collect();
+        let searches = record
+            .searches
+            .iter()
+            .filter(|search| search.signature.as_ref() == Some(&causes[rank].signature));
+        let layout = Layout::narrow(grid, &causes[rank..=rank]);
+        let table = (rank < FAILURES_WITH_A_TABLE && (layout.column.is_some() || !layout.rows.is_empty()))
+            .then(|| Table::new(grid, &layout));
+        let table_pages = table.as_ref().map(TablePage::all).filter(|pages| pages.len() == 1);
+
+        let mut context = self.context("../");
+        context.insert("failure", failure);
+        context.insert("cells", &cells);
+        context.insert("more_cells", &(failure.results.len() - cells.len()));
+        context.insert("searches", &searches.take(MAX_LISTED).map(SearchView::new).collect::<Vec<_>>());
+        context.insert("table", &table_pages.as_ref().map(|pages| &pages[0]));
+        self.write(&failure.page, "failure.html", &context)
+    }
+}

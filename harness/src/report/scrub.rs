@@ -1,0 +1,248 @@
+//! Takes credentials, and for publishing also home paths and host names, out of a record and its logs.
+//!
+//! The record is cleaned once, before anything is rendered, so no output can forget to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use rayon::prelude::*;
+use regex::{Captures, Regex, RegexBuilder};
+use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
+use serde::{Serialize, forward_to_deserialize_any};
+use serde_json::Value;
+
+use crate::model::{CPU, RunRecord, UNSET};
+use crate::secrets::{MASK, Secrets, is_secret_name};
+
+/// A user's folder, wherever it is mounted; or root's, at the start of a path.
+static HOME: LazyLock<Regex> = LazyLock::new(|| {
+    let user = r#"(?:/[A-Za-z0-9_.-]+)*/(?:home|Users)/[^\s/:;,'"`<>()\[\]]+"#;
+    Regex::new(&format!(r"{user}|(?-u:\B)/root(?-u:\b)")).expect("a fixed pattern is valid")
+});
+
+pub struct Scrubber {
+    secrets: Secrets,
+    publishing: Option<Publishing>,
+}
+
+struct Publishing {
+    /// This user's home, which need not be under `/home`.
+    home: Option<String>,
+    /// By lower-case host name.
+    aliases: BTreeMap<String, String>,
+    host_names: Option<Regex>,
+}
+
+impl Scrubber {
+    pub fn new(record: &RunRecord, publish: bool) -> Result<Scrubber> {
+        let mut secrets = Secrets::default();
+        let variables = record.cells.iter().flat_map(|cell| &cell.env);
+        variables.filter(|(name, _)| is_secret_name(name)).for_each(|(_, value)| secrets.add(value));
+        Ok(Scrubber { secrets, publishing: publish.then(|| Publishing::new(record)).transpose()? })
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        let text = self.secrets.redact(text);
+        match &self.publishing {
+            Some(publishing) => publishing.text(text),
+            None => text,
+        }
+    }
+
+    pub fn record(&self, record: &RunRecord) -> Result<RunRecord> {
+        let environments = record
+            .environments
+            .par_iter()
+            .map(|(key, environment)| Ok((self.text(key), self.all_text(environment)?)));
+        let mut clean = RunRecord {
+            run: self.all_text(&record.run)?,
+            cells: record.cells.par_iter().map(|cell| self.all_text(cell)).collect::<Result<_>>()?,
+            hosts: BTreeMap::new(),
+            environments: environments.collect::<Result<_>>()?,
+            searches: self.all_text(&record.searches)?,
+        };
+        for (key, host) in &record.hosts {
+            let mut shown = self.all_text(host)?;
+            if let Some(alias) =
+                self.publishing.as_ref().and_then(|p| p.aliases.get(&host.name.to_lowercase()))
+            {
+                shown.name.clone_from(alias);
+            }
+            clean.hosts.insert(self.text(key), shown);
+        }
+        // These are too short to be masked in running text.
+        let variables = clean.cells.iter_mut().flat_map(|cell| &mut cell.env);
+        variables.filter(|(name, _)| is_secret_name(name)).for_each(|(_, value)| *value = MASK.to_owned());
+        Ok(clean)
+    }
+
+    /// Cleans every string and map key, so a field added to the model is covered from the start.
+    fn all_text<T: Serialize + DeserializeOwned>(&self, data: &T) -> Result<T> {
+        Ok(T::deserialize(Cleaning { value: serde_json::to_value(data)?, scrubber: self })?)
+    }
+}
+
+impl Publishing {
+    fn new(record: &RunRecord) -> Result<Publishing> {
+        let names: BTreeSet<String> = record.hosts.values().map(|host| host.name.to_lowercase()).collect();
+        let mut aliases = BTreeMap::new();
+        // An output that was published before keeps its aliases, and new hosts take others.
+        let mut unused = (1..).map(|number| format!("host-{number}")).filter(|alias| !names.contains(alias));
+        let is_alias = |name: &str| name.strip_prefix("host-").is_some_and(|n| n.parse::<u16>().is_ok());
+        for name in names.iter().filter(|name| !name.is_empty() && !is_alias(name)) {
+            aliases.insert(name.clone(), unused.next().unwrap_or_default());
+        }
+        for (name, alias) in aliases.clone() {
+            let machine = name.rsplit(['@', '/']).next().unwrap_or_default();
+            let machine = machine.split(':').next().unwrap_or_default();
+            let short = machine.split('.').next().unwrap_or_default();
+            for form in
+                [machine, short].into_iter().filter(|form| form.contains(|c: char| !c.is_ascii_digit()))
+            {
+                aliases.entry(form.to_owned()).or_insert_with(|| alias.clone());
+            }
+        }
+        let public = public_words(record);
+        let mut private: Vec<_> = aliases.keys().filter(|name| !public.contains(*name)).collect();
+        private.sort_by_key(|name| std::cmp::Reverse(name.len()));
+        let private: Vec<_> = private.into_iter().map(|name| regex::escape(name)).collect();
+        // A domain after a short name goes with it.
+        let pattern = format!(r"({})(?:(?:\.[a-z][a-z0-9-]*){{2,}})?", private.join("|"));
+        let host_names =
+            (!private.is_empty()).then(|| RegexBuilder::new(&pattern).case_insensitive(true).build());
+        let home = std::env::var("HOME").ok().map(|home| home.trim_end_matches('/').to_owned());
+        let home = home.filter(|home| home.matches('/').count() > 1);
+        Ok(Publishing { home, aliases, host_names: host_names.transpose()? })
+    }
+
+    fn text(&self, mut text: String) -> String {
+        if text.contains("/home/") || text.contains("/Users/") || text.contains("/root") {
+            text = HOME.replace_all(&text, |found: &Captures| home_in(&text, found)).into_owned();
+        }
+        if let Some(home) = self.home.as_deref().filter(|home| text.contains(home)) {
+            text = text.replace(home, "~");
+        }
+        match &self.host_names {
+            Some(names) if names.is_match(&text) => {
+                names.replace_all(&text, |found: &Captures| self.alias_in(&text, found)).into_owned()
+            }
+            _ => text,
+        }
+    }
+
+    /// The alias, unless the name is only a part of a longer word.
+    fn alias_in(&self, text: &str, found: &Captures) -> String {
+        let span = found.get_match().range();
+        let (before, after) = (&text[..span.start], &text[span.end..]);
+        let joined = before.ends_with(char::is_alphanumeric) && !ends_with_colour(before);
+        if joined || after.starts_with(char::is_alphanumeric) {
+            return found[0].to_owned();
+        }
+        self.aliases.get(&found[1].to_lowercase()).map_or("host", String::as_str).to_owned()
+    }
+}
+
+/// `~`, unless the match is the path of a web address.
+fn home_in(text: &str, found: &Captures) -> String {
+    let before = &text[..found.get_match().start()];
+    let in_address = before.ends_with("http:/") || before.ends_with("https:/");
+    if in_address { found[0].to_owned() } else { "~".to_owned() }
+}
+
+fn ends_with_colour(text: &str) -> bool {
+    let code =
+        text.strip_suffix('m').map(|rest| rest.trim_end_matches(|c: char| c.is_ascii_digit() || c == ';'));
+    code.is_some_and(|rest| rest.ends_with("\x1b["))
+}
+
+/// A host called `ubuntu` or `gfx942` gives nothing away, and replacing the word would falsify results.
+fn public_words(record: &RunRecord) -> BTreeSet<String> {
+    let common =
+        [CPU, UNSET, "gfx", "gpu", "probe", "image", "python", "host", "local", "localhost", "docker"];
+    let systems = ["amd", "rocm", "hip", "linux", "ubuntu", "debian", "fedora"];
+    let packages = record.environments.values().flat_map(|environment| &environment.packages);
+    let named = packages
+        .map(|package| package.name.as_str())
+        .chain(record.cells.iter().map(|cell| cell.gfx.as_str()));
+    let words: BTreeSet<&str> = named.chain(common).chain(systems).collect();
+    words.into_iter().map(str::to_lowercase).collect()
+}
+
+/// Reads a value back with its text cleaned, and its field names, variants and times as they are.
+struct Cleaning<'a> {
+    value: Value,
+    scrubber: &'a Scrubber,
+}
+
+impl Cleaning<'_> {
+    fn entries<'de, V: Visitor<'de>>(self, clean_keys: bool, visitor: V) -> serde_json::Result<V::Value> {
+        let Cleaning { value, scrubber } = self;
+        let Value::Object(entries) = value else { return value.deserialize_any(visitor) };
+        let entries = entries.into_iter().map(|(key, value)| {
+            (if clean_keys { scrubber.text(&key) } else { key }, Cleaning { value, scrubber })
+        });
+        visitor.visit_map(MapDeserializer::new(entries))
+    }
+}
+
+impl<'de> Deserializer<'de> for Cleaning<'_> {
+    type Error = serde_json::Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
+        let scrubber = self.scrubber;
+        match self.value {
+            Value::String(text) => visitor.visit_string(scrubber.text(&text)),
+            Value::Array(items) => visitor
+                .visit_seq(SeqDeserializer::new(items.into_iter().map(|value| Cleaning { value, scrubber }))),
+            Value::Object(_) => self.entries(true, visitor),
+            other => other.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
+        if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    /// JSON has no infinity, and writes null for it.
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
+        visitor.visit_f64(self.value.as_f64().unwrap_or(f64::MAX))
+    }
+
+    /// Only timestamps ask for this; a `String` does not.
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
+        self.value.deserialize_str(visitor)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> serde_json::Result<V::Value> {
+        self.entries(false, visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> serde_json::Result<V::Value> {
+        self.value.deserialize_enum(name, variants, visitor)
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 char string bytes byte_buf unit unit_struct newtype_struct
+        seq tuple tuple_struct map identifier ignored_any
+    }
+}
+
+impl IntoDeserializer<'_, serde_json::Error> for Cleaning<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}

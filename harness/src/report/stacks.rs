@@ -1,0 +1,145 @@
+//! A stack is the cells on one GPU that differ only in their probe. It is what a reader installs.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use pep440_rs::Version;
+
+use super::Report;
+use super::status::Status;
+use crate::model::{AxisKind, CellResult, Environment, Evidence, Search, StepOutcome};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Every probe works on the GPU, and none failed on any host.
+    Works,
+    /// Every probe works on some host, and one failed on another.
+    Disputed,
+    /// The probes that were measured work, and the others were not measured.
+    Partial,
+    Broken,
+    Untested,
+}
+
+pub struct Stack<'a> {
+    pub results: Vec<&'a CellResult>,
+    /// The result that speaks for the stack, as a position in the record.
+    pub witness: usize,
+    pub standing: Standing,
+    /// The probes that neither work nor failed.
+    pub unproven: Vec<&'a str>,
+    pub environment: Option<&'a Environment>,
+    /// The variables and set-up steps that it needs.
+    pub tweaks: usize,
+}
+
+/// The stacks among `results`, which are all of one GPU; the one to recommend first.
+pub fn stacks<'a>(report: &'a Report, results: &[usize]) -> Vec<Stack<'a>> {
+    let grid = &report.grid;
+    let probe = grid.axis_of_kind(AxisKind::Probe);
+    let mut groups: BTreeMap<Vec<usize>, Vec<usize>> = BTreeMap::new();
+    for &result in results {
+        let mut key = grid.places[result].clone();
+        probe.inspect(|&axis| key[axis] = 0);
+        groups.entry(key).or_default().push(result);
+    }
+    let mut stacks: Vec<Stack> = groups.values().map(|members| Stack::new(report, probe, members)).collect();
+    stacks.sort_by_cached_key(|stack| {
+        let unusual =
+            stack.environment.is_some_and(|found| !found.off_pin.is_empty() || !found.editable.is_empty());
+        (stack.tweaks > 0, unusual, Reverse(age(report, stack.witness)), stack.tweaks, Reverse(stack.witness))
+    });
+    stacks
+}
+
+/// Greater for a newer stack: by its packages' versions, then by its image and Python.
+fn age(report: &Report, result: usize) -> (Vec<Option<Version>>, Vec<usize>) {
+    let (grid, cell) = (&report.grid, &report.record.cells[result]);
+    let of_kind = |kind| (0..grid.axes.len()).filter(move |&axis| grid.axes[axis].kind == kind);
+    let on_axes = of_kind(AxisKind::Package).map(|axis| {
+        cell.versions.get(&grid.axes[axis].name).map_or(grid.value(result, axis), String::as_str)
+    });
+    let versions = on_axes.chain(cell.versions.values().map(String::as_str));
+    let places =
+        of_kind(AxisKind::Image).chain(of_kind(AxisKind::Python)).map(|axis| grid.places[result][axis]);
+    (versions.map(|version| version.parse().ok()).collect(), places.collect())
+}
+
+impl<'a> Stack<'a> {
+    fn new(report: &'a Report, probe: Option<usize>, members: &[usize]) -> Stack<'a> {
+        let (grid, cells) = (&report.grid, &report.record.cells);
+        let those = |test: fn(&CellResult) -> bool| {
+            members.iter().copied().filter(move |&result| test(&cells[result]))
+        };
+        let working: Vec<usize> = those(CellResult::works_on_gpu).collect();
+        let failing: Vec<usize> = those(|cell| Status::of(cell).is_real_failure()).collect();
+        let ids =
+            |results: &[usize]| results.iter().map(|&result| &cells[result].id).collect::<BTreeSet<_>>();
+        let settled: Vec<usize> = [&working[..], &failing].concat();
+        let unproven = match probe {
+            Some(axis) => unproven_probes(report, axis, members, &settled),
+            None if ids(members).is_subset(&ids(&settled)) => Vec::new(),
+            None => vec!["another probe"],
+        };
+        let standing = match (working.is_empty(), failing.is_empty(), unproven.is_empty()) {
+            (true, true, _) => Standing::Untested,
+            (false, true, true) => Standing::Works,
+            (false, true, false) => Standing::Partial,
+            (false, false, true) if ids(&failing).is_subset(&ids(&working)) => Standing::Disputed,
+            _ => Standing::Broken,
+        };
+        let witness =
+            *if standing == Standing::Broken { &failing } else { &working }.first().unwrap_or(&members[0]);
+        let environment =
+            cells[witness].environment.as_ref().and_then(|key| report.record.environments.get(key));
+        let variables = members.iter().flat_map(|&result| cells[result].env.keys()).collect::<BTreeSet<_>>();
+        let tweaks = variables.len() + environment.map_or(0, |environment| environment.setup.len());
+        let results = members.iter().map(|&result| &grid.cells[result]).collect();
+        Stack { results, witness, standing, unproven, environment, tweaks }
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = &'a CellResult> + '_ {
+        self.results.iter().copied().filter(|cell| Status::of(cell).is_real_failure())
+    }
+
+    /// A `fix` search, on a real GPU, that cured the only failure that this stack has.
+    pub fn cure(&self, report: &'a Report) -> Option<&'a Search> {
+        report.record.searches.iter().filter(|search| !search.changes.is_empty() && !search.simulated).find(
+            |search| {
+                let measured =
+                    |cell: &&CellResult| cell.id == search.cell && cell.evidence == Some(Evidence::Measured);
+                let Some(start) = self.failures().find(measured) else { return false };
+                // Where the record has the cell that passed, it is held to the usual test.
+                let mut passes = search.steps.iter().filter(|step| step.outcome == StepOutcome::Pass);
+                let doubted = |id: &str| {
+                    let mut recorded = report.record.cells.iter().filter(|cell| cell.id == id).peekable();
+                    recorded.peek().is_some() && !recorded.any(CellResult::works_on_gpu)
+                };
+                let stays_on_gpu =
+                    !search.changes.contains_key("gfx") && !search.changes.contains_key("probe");
+                stays_on_gpu
+                    && self.failures().all(|cell| cell.signature == start.signature)
+                    && !passes.any(|step| doubted(&step.cell))
+            },
+        )
+    }
+}
+
+/// The probes that the matrix gives this stack and that are not `settled`, whether they ran or not.
+fn unproven_probes<'a>(
+    report: &'a Report,
+    axis: usize,
+    members: &[usize],
+    settled: &[usize],
+) -> Vec<&'a str> {
+    let grid = &report.grid;
+    let has =
+        |results: &[usize], probe: usize| results.iter().any(|&result| grid.places[result][axis] == probe);
+    let mut place = grid.places[members[0]].clone();
+    let mut is_open = |probe: usize| {
+        place[axis] = probe;
+        !has(settled, probe) && (has(members, probe) || !grid.is_excluded(&place))
+    };
+    let probes = grid.axes[axis].values.iter().enumerate();
+    probes.filter(|(probe, _)| is_open(*probe)).map(|(_, name)| name.as_str()).take(20).collect()
+}

@@ -1,0 +1,108 @@
+//! The run in a few lines.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::grid::Grid;
+use super::status::{self, Status};
+use super::{hosts, text};
+use crate::blame::Cause;
+use crate::model::RunRecord;
+use crate::secrets;
+
+const MAX_CAUSES: usize = 8;
+const MAX_REASONS: usize = 6;
+const MAX_WARNINGS: usize = 20;
+
+/// The cells that say nothing about the software for one reason.
+#[derive(Debug, Serialize)]
+pub struct Unjudged {
+    pub status: Status,
+    pub count: usize,
+    pub reason: String,
+    /// To the first of them.
+    pub link: String,
+}
+
+/// Harness errors first, then the commonest reasons.
+pub fn unjudged(record: &RunRecord) -> Vec<Unjudged> {
+    let mut groups: BTreeMap<_, Unjudged> = BTreeMap::new();
+    for cell in record.cells.iter().filter(|cell| !cell.verdict.is_conclusive()) {
+        let (status, reason) = (Status::of(cell), cell.error.as_deref().unwrap_or("no reason was recorded"));
+        let new =
+            || Unjudged { status, count: 0, reason: text::sentence(reason), link: text::cell_link(&cell.id) };
+        groups.entry((status, reason)).or_insert_with(new).count += 1;
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| (group.status.state != status::State::Error, std::cmp::Reverse(group.count)));
+    groups
+}
+
+/// What a reader must know about the run as a whole.
+pub fn warnings(record: &RunRecord) -> Vec<String> {
+    let run = &record.run;
+    let mut warnings: Vec<_> =
+        run.warnings.iter().take(MAX_WARNINGS).map(|warning| text::sentence(warning)).collect();
+    if run.warnings.len() > MAX_WARNINGS {
+        warnings.push(format!("{} more warnings are in results.json.", run.warnings.len() - MAX_WARNINGS));
+    }
+    if run.finished.is_none() {
+        warnings.push("This run did not finish, so some cells may have no result.".to_owned());
+    }
+    warnings
+}
+
+/// Such as "16 results: 6 crash, 10 pass on CPU; 8 cells not run".
+pub fn headline(record: &RunRecord, grid: &Grid) -> String {
+    let mut line =
+        format!("{}: {}", text::counted(record.cells.len(), "result"), status::tally_text(&record.cells));
+    let not_run = grid.not_run();
+    if not_run > 0.0 {
+        line += &format!("; {} of the matrix's cells not run", text::amount(not_run));
+    }
+    line
+}
+
+/// The cells that were expected to fail and did not.
+pub fn unexpected_passes(record: &RunRecord) -> Option<String> {
+    let reasons: Vec<_> = record.cells.iter().filter_map(|cell| cell.unexpected_pass.as_ref()).collect();
+    let cells = text::counted(reasons.len(), "cell");
+    (!reasons.is_empty()).then(|| format!("{cells} did not fail as expected: {}", text::listed(reasons, 3)))
+}
+
+/// Counts, causes in words, and the reasons for errors and skips. Each line starts with words of
+/// ours, so a log's text cannot pose as a command to a CI runner.
+pub fn terminal_summary(record: &RunRecord, causes: &[Cause]) -> String {
+    let grid = Grid::new(record);
+    let mut lines = vec![headline(record, &grid)];
+    for cause in causes.iter().take(MAX_CAUSES) {
+        let flags = [(cause.expected, " (expected)"), (cause.simulated, " (simulated)")];
+        let flags: String = flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag).collect();
+        lines.push(format!(
+            "cause{flags}: {}; {}",
+            text::sentence(&cause.summary),
+            text::sentence(&cause.support)
+        ));
+        lines.push(format!("  | {}", text::line(&secrets::redact(&cause.error), 200)));
+        lines.extend(cause.caveat.iter().map(|caveat| format!("  note: {}", text::sentence(caveat))));
+    }
+    if causes.len() > MAX_CAUSES {
+        lines.push(format!("and {} in the report", text::counted(causes.len() - MAX_CAUSES, "more cause")));
+    }
+    for found in hosts::disagreements(record, &grid).iter().take(MAX_REASONS) {
+        let [here, there] =
+            found.sides.each_ref().map(|(host, status)| format!("{} on {host}", status.label()));
+        lines.push(format!("hosts disagree on {}: {here}, {there}", found.cell));
+    }
+    let groups = unjudged(record);
+    let reasons = groups.iter().take(MAX_REASONS);
+    lines
+        .extend(reasons.map(|group| format!("{} ({}): {}", group.status.label(), group.count, group.reason)));
+    if groups.len() > MAX_REASONS {
+        lines.push(format!("and {} in the report", text::counted(groups.len() - MAX_REASONS, "more reason")));
+    }
+    lines.extend(unexpected_passes(record).map(|passes| format!("note: {passes}")));
+    lines.extend(warnings(record).iter().map(|warning| format!("warning: {warning}")));
+    secrets::redact(&lines.join("\n")).into_owned()
+}

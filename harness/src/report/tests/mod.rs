@@ -1,0 +1,65 @@
+mod outputs;
+mod samples;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::*;
+use crate::model::*;
+use samples::*;
+
+/// A store with a log for each cell that names one, and the site written from it.
+struct Site {
+    dir: tempfile::TempDir,
+}
+
+impl Site {
+    fn empty() -> Site {
+        Site { dir: tempfile::tempdir().unwrap() }
+    }
+
+    fn of(record: &RunRecord) -> Site {
+        let site = Site::empty();
+        site.add_logs(record);
+        site.write(record, &history(record, 12), false);
+        site
+    }
+
+    fn out(&self) -> PathBuf {
+        self.dir.path().join("out")
+    }
+
+    fn add(&self, name: &str, content: &str) {
+        let path = self.dir.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+
+    fn add_logs(&self, record: &RunRecord) {
+        for (cell, path) in record.cells.iter().filter_map(|cell| Some((cell, cell.log.as_ref()?))) {
+            self.add(&format!("store/{path}"), &log(cell));
+        }
+    }
+
+    fn write(&self, record: &RunRecord, history: &History, publish: bool) -> Vec<Cause> {
+        let log_root = &self.dir.path().join("store");
+        write(&Input { record, history, rules: &Rules::builtin(), log_root, publish }, &self.out()).unwrap()
+    }
+
+    fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.out().join(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    fn results(&self) -> RunRecord {
+        serde_json::from_str(&self.read("results.json")).unwrap()
+    }
+
+    /// Every file of the output, by name.
+    fn files(&self) -> BTreeMap<String, String> {
+        let entries = walkdir::WalkDir::new(self.out()).into_iter().map(Result::unwrap);
+        let files = entries.filter(|entry| entry.file_type().is_file());
+        let names =
+            files.map(|file| file.path().strip_prefix(self.out()).unwrap().to_str().unwrap().to_owned());
+        names.map(|name| (name.clone(), self.read(&name))).collect()
+    }
+}

@@ -1,0 +1,109 @@
+// The panel that shows one cell, with a result for each host that ran it.
+
+function startCellPanel(data) {
+  const dialog = document.getElementById("cell");
+  let shown = null;
+  dialog.onclose = () => {
+    if (!dialog.open && currentView().has("cell")) go({ cell: [] });
+  };
+  dialog.onclick = ({ target }) => {
+    if (target === dialog) dialog.close();
+  };
+
+  return async (view) => {
+    const id = view.get("cell");
+    if (id === shown) return;
+    shown = id;
+    if (id === null) return dialog.close();
+    const results = data.results.filter((result) => result.id === id);
+    const articles = await Promise.all(results.map((result) => resultArticle(data, result)))
+      .catch((error) => element("p", { className: "caveat" }, error.message));
+    if (id !== shown) return;
+    const values = results[0]?.place.map((value, axis) => element("li", {},
+      element("span", {}, shortName(data.axes[axis].name)), " ", shortName(data.axes[axis].values[value])));
+    fill(dialog,
+      element("header", {}, element("h2", { id: "cell-title" }, `Cell ${shortName(id)}`),
+        element("button", { type: "button", onclick: () => dialog.close() }, "Close")),
+      element("div", {},
+        values ? element("ul", { className: "values" }, values) : element("p", {}, "This run has no such cell."),
+        articles));
+    if (!dialog.open) dialog.showModal();
+    dialog.scrollTop = 0;
+    for (const log of dialog.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
+  };
+}
+
+async function resultArticle(data, result) {
+  const { resultsPerFile, environmentsPerFile } = data.limits;
+  const chunk = await load(`results-${Math.floor(result.position / resultsPerFile)}`);
+  const detail = chunk.results[result.position % resultsPerFile];
+  const installed = detail.environment !== null
+    && (await load(`environments-${Math.floor(detail.environment / environmentsPerFile)}`))[detail.environment % environmentsPerFile];
+  const status = data.statuses[result.code];
+  const [summary, page, since] = detail.failure ?? [];
+  return element("article", {},
+    element("h3", {}, chip(status), " ", status.meaning, detail.host && ` · on ${detail.host}`),
+    detail.error && element("pre", { className: "error" }, detail.error),
+    summary && element("p", {}, element("a", { href: page }, summary), " ", element("span", { className: "quiet" }, `${since}.`)),
+    detail.flags.map((flag) => element("p", { className: "caveat" }, flag)),
+    detail.advice && titled("What to try", element("p", {}, element("b", {}, `${detail.advice.title}. `), detail.advice.advice,
+      detail.advice.source && [" ", element("a", { href: detail.advice.source, rel: "nofollow noopener" }, "Source")])),
+    stageList(detail, result.side < 0),
+    titled("Log", logView(detail)),
+    detail.rerun && addCopyButton(element("figure", { className: "commands" },
+      element("figcaption", {}, element("h4", {}, "Run it again")), element("pre", {}, detail.rerun))),
+    detail.history.length > 0 && titled("History", historyView(data, detail.history, chunk.statuses)),
+    detail.sections.map(([title, facts]) => titled(title, factList(facts))),
+    installed && titled("Environment", [factList(installed.facts), packageTable(installed.packages)]));
+}
+
+function titled(title, content) {
+  return [element("h4", {}, title), content];
+}
+
+function factList(facts) {
+  return element("dl", { className: "facts" }, facts.map(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
+}
+
+function stageList({ stages, ended_in: last }, failed) {
+  const all = last === null || stages.some(({ name }) => name === last) ? stages : [...stages, { name: last }];
+  const stage = ({ name, seconds }) => {
+    const label = seconds == null ? name : `${name} ${seconds.toFixed(2)} s`;
+    const ended = { style: failed ? "fail" : "skipped", mark: "✕", label: `ended in ${label}` };
+    return element("li", {}, chip(name === last ? ended : { style: "plain", mark: "›", label }));
+  };
+  return all.length > 0 && titled("Stages", element("ol", { className: "stages" }, all.map(stage)));
+}
+
+function logView({ log, excerpt, debug_log: debugLog }) {
+  return [
+    log === null ? element("p", { className: "quiet" }, "There is no log.")
+      : element("pre", { className: "log", tabIndex: 0 }, excerpt || "(empty)"),
+    element("p", { className: "quiet" }, log && element("a", { href: log }, "The whole log"), log && debugLog && " · ",
+      debugLog && element("a", { href: debugLog }, "The rerun with a backtrace")),
+  ];
+}
+
+/** A mark for each result, oldest first; then the changes in words, newest first. */
+function historyView(data, history, statuses) {
+  const mark = ([run, code]) => {
+    const title = `${data.runs[run]}: ${statuses[code].label}`;
+    return element("span", { className: `chip ${statuses[code].style}`, title }, statuses[code].mark);
+  };
+  const runs = [...groupBy(history, ([run]) => run)]
+    .map(([run, results]) => [data.runs[run], [...new Set(results.map(([, code]) => statuses[code].label))].sort().join(" and ")]);
+  const changes = runs.filter(([, words], at) => words !== runs[at - 1]?.[1]);
+  return [
+    element("p", { className: "history", ariaHidden: "true" }, history.map(mark)),
+    factList(changes.reverse().slice(0, 10).map(([time, words]) => [`from ${time}`, words])),
+  ];
+}
+
+function packageTable(packages) {
+  const row = ([direct, [name, version, hash, source]]) => element("tr", {},
+    element("td", {}, direct ? element("b", {}, name) : name), element("td", {}, version),
+    element("td", { className: "hash" }, hash, hash && source && element("br"), source));
+  const titles = ["Package", "Version", "Hash and source"].map((title) => element("th", { scope: "col" }, title));
+  return packages.length > 0 && element("div", { className: "scroll" }, element("table", { className: "plain packages" },
+    element("thead", {}, element("tr", {}, titles)), element("tbody", {}, packages.map(row))));
+}
