@@ -10,6 +10,7 @@ mod exit;
 mod explain;
 mod gpu;
 mod input;
+mod inspect;
 mod knowledge;
 mod model;
 mod report;

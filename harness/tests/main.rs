@@ -2,4 +2,5 @@
 
 mod completions;
 mod explain;
+mod inspect;
 mod support;

@@ -1,6 +1,7 @@
 //! The command line: one file for each command. Only this module prints.
 
 mod explain;
+mod inspect;
 mod output;
 
 use std::process::ExitCode;
@@ -20,6 +21,8 @@ struct Cli {
 enum Command {
     /// Name the failure in a log
     Explain(explain::Args),
+    /// List the gfx targets that a library, wheel or folder carries
+    Inspect(inspect::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -28,6 +31,7 @@ impl Command {
     fn execute(self) -> anyhow::Result<Exit> {
         match self {
             Command::Explain(args) => explain::execute(args),
+            Command::Inspect(args) => inspect::execute(args),
             Command::Completions { shell } => completions(shell),
         }
     }

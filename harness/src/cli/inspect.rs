@@ -1,0 +1,94 @@
+//! `inspect`: the gfx targets that a library, wheel or folder carries.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::output;
+use crate::exit::{BadInput, Exit};
+use crate::inspect::{self, Library, Scan, Support, TargetId};
+use crate::knowledge::targets::{Targets, is_target_name};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A library, code object, kpack archive, wheel, tar file or folder; `-` for a tar stream
+    path: PathBuf,
+    /// Say whether each library has code for this GPU: gfx1031, gfx90a:xnack- or "RX 6700 XT"
+    #[arg(long, visible_alias = "gfx")]
+    target: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    targets: BTreeSet<&'a TargetId>,
+    libraries: &'a [Library],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    support: Option<Support>,
+}
+
+pub fn execute(args: Args) -> anyhow::Result<Exit> {
+    let table = Targets::load()?;
+    let target = args.target.map(|text| parse_target(&text, &table)).transpose()?;
+    let scan = inspect::scan_path(&args.path, &table)?;
+    match target.map(|target| scan.support(&target)) {
+        support if args.json => {
+            output::json(&Json { targets: scan.targets(), libraries: &scan.libraries, support })?
+        }
+        Some(support) => output::data(describe_support(&support))?,
+        None => output::data(describe_scan(&scan))?,
+    }
+    Ok(Exit::Success)
+}
+
+fn parse_target(text: &str, table: &Targets) -> Result<TargetId, BadInput> {
+    let id = TargetId::parse(&text.trim().to_ascii_lowercase()).filter(|id| is_target_name(&id.name));
+    match (id, &table.products_in(text)[..]) {
+        (Some(id), _) => Ok(id),
+        (None, [(target, _)]) => Ok(TargetId::plain(&target.name)),
+        _ => Err(BadInput::new(format!("--target {text:?} is not a GPU's target"))
+            .hint("write it like gfx1031, gfx90a:xnack- or \"RX 6700 XT\"")),
+    }
+}
+
+fn describe_scan(scan: &Scan) -> String {
+    let mut lines = Vec::new();
+    for library in &scan.libraries {
+        lines.push(one_line(&library.path));
+        lines.push(match &library.unknown {
+            Some(reason) => format!("  unknown: {reason}"),
+            None => format!("  {}", listed(&library.targets)),
+        });
+    }
+    match scan.libraries.len() {
+        0 => lines.push("no AMD GPU code found".to_owned()),
+        1 => {}
+        _ if scan.targets().is_empty() => {}
+        count => lines.push(format!("\nin any of these {count} libraries: {}", listed(scan.targets()))),
+    }
+    lines.join("\n")
+}
+
+fn describe_support(support: &Support) -> String {
+    let mut lines = Vec::new();
+    for library in &support.libraries {
+        let cure = library.overrides.first().map(|value| format!("override {value} finds code"));
+        let notes: Vec<String> = library.note.clone().into_iter().chain(cure).collect();
+        let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join("; ")) };
+        lines.push(format!("{:12}  {}{notes}", library.status, one_line(&library.path)));
+    }
+    lines.push(support.to_string());
+    lines.join("\n")
+}
+
+fn listed<'a>(targets: impl IntoIterator<Item = &'a TargetId>) -> String {
+    targets.into_iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+}
+
+/// A file's name must not pass for a line of the answer.
+fn one_line(path: &str) -> String {
+    path.replace('\n', "\\n")
+}
