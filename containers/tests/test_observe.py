@@ -6,11 +6,11 @@ import stat
 import subprocess
 import sys
 import tempfile
-import unittest
-from pathlib import Path
 from unittest import mock
 
-WORKER = Path(__file__).resolve().parent.parent / "worker"
+from scratch import CONTAINERS, ScratchCase
+
+WORKER = CONTAINERS / "worker"
 sys.path.insert(0, str(WORKER))
 
 import observe  # noqa: E402
@@ -18,28 +18,7 @@ import observe  # noqa: E402
 LOAD = "import ctypes, _ctypes, os, sys; load = ctypes.CDLL\n"
 
 
-class ObserverCase(unittest.TestCase):
-    def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.root = Path(folder.name).resolve()
-
-    def write(self, name, text=""):
-        path = self.root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-        return path
-
-    def compile(self, name, source, *flags):
-        path = self.write(name)
-        subprocess.run(["gcc", "-o", path, "-xc", "-", "-xnone", *flags], input=source.encode(), check=True)
-        return str(path)
-
-    def library(self, name, soname=None, source="int answer(void) { return 0; }", *flags):
-        return self.compile(
-            name, source, "-shared", "-fPIC", f"-Wl,-soname,{soname or Path(name).name}", *flags
-        )
-
+class ObserverCase(ScratchCase):
     def observer(self, env=None, gpu=True):
         self.env = {"PATH": os.environ["PATH"], **(env or {})}
         return observe.Observer(tempfile.mkdtemp(dir=self.root), self.env, gpu)
@@ -157,8 +136,19 @@ class Devices(ObserverCase):
         self.assertIsNone(self.unsampled(self.open_node, self.rooted)["device"])
 
     def test_in_a_container_of_its_own_the_shortest_open_counts(self):
-        with mock.patch.object(observe, "_alone_in_container", return_value=True):
-            self.assertEqual(self.unsampled(self.open_node, self.rooted)["device"], "stand-in")
+        supervisor = (WORKER / "observe.py").read_text() + (
+            "for command in 'true', 'cat /dev/kfd', ': < /dev/dri/renderD129':\n"
+            "    observer = Observer('/tmp', {}, False)\n"
+            "    os.system(command)\n"
+            "    print(observer.facts()['device'])\n"
+            "print(_in_own_dev('/dev/kfd'))"
+        )
+        devices = "--device /dev/null:/dev/kfd --device /dev/null:/dev/dri/renderD129"
+        command = (
+            f"docker run --rm -i --init --network none {devices} gfxmatrix-base:bookworm python3 -I -S -"
+        )
+        said = subprocess.check_output(command.split(), input=supervisor, text=True)
+        self.assertEqual(said.split(), ["unopened", "stand-in", "stand-in", "True"])
 
     def test_the_stand_in_drivers_mark(self):
         self.assertEqual(self.unsampled(["sh", "-c", ': > "$GFXMATRIX_STANDIN_MARK"'])["device"], "stand-in")
