@@ -9,6 +9,7 @@ mod covering;
 mod exit;
 mod explain;
 mod gpu;
+mod import;
 mod input;
 mod inspect;
 mod knowledge;

@@ -2,5 +2,6 @@
 
 mod completions;
 mod explain;
+mod import;
 mod inspect;
 mod support;

@@ -1,6 +1,7 @@
 //! The command line: one file for each command. Only this module prints.
 
 mod explain;
+mod import;
 mod inspect;
 mod output;
 
@@ -19,6 +20,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Turn a pasted bug report into a matrix
+    Import(import::Args),
     /// Name the failure in a log
     Explain(explain::Args),
     /// List the gfx targets that a library, wheel or folder carries
@@ -30,6 +33,7 @@ enum Command {
 impl Command {
     fn execute(self) -> anyhow::Result<Exit> {
         match self {
+            Command::Import(args) => import::execute(args),
             Command::Explain(args) => explain::execute(args),
             Command::Inspect(args) => inspect::execute(args),
             Command::Completions { shell } => completions(shell),

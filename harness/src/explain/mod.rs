@@ -16,7 +16,7 @@ pub use excerpt::Excerpt;
 pub use fallback::fallback_line;
 pub use rules::{Kind, Rules};
 #[allow(unused_imports)]
-pub use text::{normalise, strip_colour};
+pub use text::{ascii_regex, normalise, shorten, strip_colour};
 
 /// The kind of a failure that no rule names.
 pub const UNKNOWN: &str = "unknown";

@@ -1,0 +1,106 @@
+//! `gfxmatrix import`: turns a pasted bug report into a matrix.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde::Serialize;
+
+use super::output;
+use crate::exit::{BadInput, Exit};
+use crate::explain::Rules;
+use crate::import::{Draft, Report};
+use crate::input;
+use crate::knowledge::targets::Targets;
+
+const MAX_REPORT_BYTES: u64 = 8 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The report, as text or from `gh issue view --json`; `-` reads standard input
+    file: PathBuf,
+    /// Print the facts as JSON instead of the matrix
+    #[arg(long)]
+    json: bool,
+    /// Write DIR/matrix.toml and the report's scripts; a path that ends in .toml names the matrix itself
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace files that exist
+    #[arg(long, requires = "out")]
+    force: bool,
+    /// A file of your own failure rules (repeatable)
+    #[arg(long, value_name = "FILE")]
+    rules: Vec<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Imported<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    cell: &'a BTreeMap<String, String>,
+}
+
+pub fn execute(args: Args) -> anyhow::Result<Exit> {
+    let (targets, rules) = (Targets::load()?, Rules::load(&args.rules)?);
+    let report = Report::read(&read_report(&args.file)?, &targets, &rules)?;
+    if report.is_empty() {
+        output::message("warning: no GPU, version or failure was recognised in this report");
+    }
+    let draft = match &args.out {
+        Some(out) => save(&report, &targets, out, args.force)?,
+        None => Draft::new(&report, &targets, &[]),
+    };
+    if args.json {
+        output::json(&Imported { report: &report, cell: &draft.reported_cell })?;
+    } else if args.out.is_none() {
+        output::data(draft.toml.trim_end())?;
+    }
+    Ok(Exit::Success)
+}
+
+fn read_report(path: &Path) -> Result<String, BadInput> {
+    let text = input::read_text(path, MAX_REPORT_BYTES)?;
+    if text.trim().is_empty() {
+        return Err(BadInput::new(format!("{} is empty", path.display())));
+    }
+    if text.matches(['\0', '\u{fffd}']).count() * 5 > text.chars().count() {
+        return Err(
+            BadInput::new(format!("{} is not text", path.display())).hint("save the report as UTF-8 text")
+        );
+    }
+    Ok(text)
+}
+
+fn save(report: &Report, targets: &Targets, out: &Path, force: bool) -> anyhow::Result<Draft> {
+    let names_file = out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
+    let matrix = if names_file { out.to_owned() } else { out.join("matrix.toml") };
+    let folder = matrix.parent().unwrap_or(Path::new(""));
+    let stem =
+        out.file_stem().filter(|_| names_file).map(|stem| format!("{}-", stem.display())).unwrap_or_default();
+    let name = |(index, script): (usize, &crate::import::Script)| match index {
+        0 => format!("{stem}reported.{}", script.extension),
+        _ => format!("{stem}reported-{}.{}", index + 1, script.extension),
+    };
+    let names: Vec<String> = report.scripts.iter().enumerate().map(name).collect();
+    let draft = Draft::new(report, targets, &names);
+    let scripts = names.iter().zip(&report.scripts).map(|(name, script)| (folder.join(name), &script.text));
+    let files: Vec<_> = [(matrix.clone(), &draft.toml)].into_iter().chain(scripts).collect();
+    if let Some((path, _)) = files.iter().find(|(path, _)| !force && path.symlink_metadata().is_ok()) {
+        return Err(BadInput::new(format!("{} exists", path.display()))
+            .hint("pass --force to replace it")
+            .into());
+    }
+    fs::create_dir_all(folder)
+        .map_err(|error| BadInput::new(format!("cannot make the folder {}: {error}", folder.display())))?;
+    for (path, text) in &files {
+        fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        let warning =
+            if *path == matrix { "" } else { " (a stranger's script: read it before you enable it)" };
+        output::message(format_args!("wrote {}{warning}", path.display()));
+    }
+    if !report.questions.is_empty() {
+        output::message(format_args!("Still to ask:\n  - {}", report.questions.join("\n  - ")));
+    }
+    Ok(draft)
+}

@@ -1,0 +1,54 @@
+//! What a maintainer still has to ask.
+
+use super::{Report, torch_builds};
+
+pub fn missing(report: &Report) -> Vec<String> {
+    let facts = &report.facts;
+    let uses_python = report.probe != "hip" || !facts.packages.is_empty();
+    let lacks = |package: &str| !facts.packages.contains_key(package);
+    let is_genesis = report.probe.starts_with("genesis");
+    let asked_rocm = report.questions.iter().any(|question| question.contains("/opt/rocm/.info/version"));
+    let vague_torch =
+        facts.packages.get("torch").is_some_and(|version| !torch_builds::reported(version, None).exact);
+    let kind = report.kind.as_deref().unwrap_or_default();
+    let questions = [
+        (facts.gfx.is_empty(), "Which GPU is it? Please paste `rocminfo | grep -E 'Name:'`."),
+        (
+            facts.gfx.len() > 1,
+            "There are several GPUs. Which one was meant, and does it fail with only that one in ROCR_VISIBLE_DEVICES?",
+        ),
+        (
+            facts.rocm.is_none() && !asked_rocm,
+            "Which ROCm is installed, if any? Please paste `cat /opt/rocm/.info/version`.",
+        ),
+        (
+            facts.driver.is_none(),
+            "Which kernel driver is loaded? Please paste `uname -r; cat /sys/module/amdgpu/version`.",
+        ),
+        (uses_python && facts.python.is_none(), "Which Python is it? Please paste `python --version`."),
+        (
+            (is_genesis && (lacks("genesis-world") || lacks("torch")))
+                || (report.probe != "hip" && facts.packages.is_empty()),
+            "Which package versions are installed? Please paste `pip freeze`.",
+        ),
+        (
+            vague_torch,
+            "Where did torch come from? Please paste the install command and `pip freeze | grep -i torch`.",
+        ),
+        (
+            facts.env.is_empty(),
+            "Are any GPU variables set? Please paste `env | grep -E '^(HSA|HIP|ROC|LD)'`.",
+        ),
+        (kind.is_empty(), "What goes wrong? Please paste the whole output, from the command to the end."),
+        (report.scripts.is_empty(), "What is the smallest script that shows it?"),
+        (
+            matches!(kind, "gpu-hang" | "gpu-memory-fault" | "pcie-atomics"),
+            "What does `sudo dmesg | grep -E 'amdgpu|kfd'` show after the failure?",
+        ),
+        (
+            matches!(kind, "kfd-permission" | "kfd-missing" | "no-gpu"),
+            "What does `id; ls -l /dev/kfd /dev/dri` show, and is this in a container?",
+        ),
+    ];
+    questions.into_iter().filter(|(open, _)| *open).map(|(_, question)| question.to_owned()).collect()
+}

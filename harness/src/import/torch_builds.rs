@@ -1,0 +1,64 @@
+//! Tells from torch's version which index it came from.
+
+use super::known::major_minor;
+
+/// The ROCm builds on PyTorch's own index, by torch 2's minor version.
+const PYTORCH_BUILDS: &[(u32, &[&str])] = &[
+    (0, &["5.4.2"]),
+    (1, &["5.6"]),
+    (2, &["5.7"]),
+    (3, &["5.7", "6.0"]),
+    (4, &["6.0", "6.1"]),
+    (5, &["6.1", "6.2"]),
+    (6, &["6.1", "6.2.4"]),
+    (7, &["6.2.4", "6.3"]),
+    (8, &["6.3", "6.4"]),
+    (9, &["6.3", "6.4"]),
+    (10, &["7.0", "7.1"]),
+    (11, &["7.1", "7.2"]),
+    (12, &["7.1", "7.2"]),
+    (13, &["7.1", "7.2"]),
+    (14, &["7.2", "7.14"]),
+];
+pub const RECENT_INDEX: &str = "pytorch-rocm7.2";
+pub const THEROCK: &str = "therock";
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Build {
+    pub version: String,
+    pub index: String,
+    pub pre: bool,
+    /// False where the version does not say enough, and the build is a guess.
+    pub exact: bool,
+}
+
+/// `rocm` is the installed ROCm, which guides a guess.
+pub fn reported(version: &str, rocm: Option<&str>) -> Build {
+    let (public, local) = version.split_once('+').unwrap_or((version, ""));
+    let build = |index: String, pre, exact| Build { version: version.to_owned(), index, pre, exact };
+    let is_final = regex!(r"^[\d.]+$").is_match(public);
+    let is_nightly = public.contains(".dev");
+    if regex!(r"^rocm(?:sdk\d{8}|\d+\.\d+\.\d+(?:a|rc)\d{8})").is_match(local) {
+        build(THEROCK.to_owned(), true, true)
+    } else if let Some(found) = regex!(r"^rocm(\d+\.\d+)(?:\.0|(\.\d+))\.(?:lw\.)?git").captures(local) {
+        let patch = found.get(2).map_or("", |patch| patch.as_str());
+        build(format!("radeon-{}{patch}", &found[1]), !is_final, true)
+    } else if regex!(r"^rocm\d+(?:\.\d+){1,2}$").is_match(local) && !is_nightly {
+        if is_final {
+            build(format!("pytorch-{local}"), false, true)
+        } else {
+            build(THEROCK.to_owned(), true, false)
+        }
+    } else if regex!(r"^(?:rocm\d+(?:\.\d+){1,2}|cu\d+|cpu)$").is_match(local) {
+        let channel = if is_nightly { "nightly/" } else { "" };
+        build(format!("https://download.pytorch.org/whl/{channel}{local}"), !is_final, true)
+    } else {
+        let release = regex!(r"^\d+(?:\.\d+)*").find(public).map_or("latest", |release| release.as_str());
+        let builds = PYTORCH_BUILDS.iter().find(|(minor, _)| major_minor(release) == Some((2, *minor)));
+        let nearest = builds.and_then(|(_, builds)| {
+            builds.iter().find(|build| major_minor(build) == rocm.and_then(major_minor)).or(builds.last())
+        });
+        let index = nearest.map_or(RECENT_INDEX.to_owned(), |rocm| format!("pytorch-rocm{rocm}"));
+        Build { version: release.to_owned(), index, pre: false, exact: false }
+    }
+}

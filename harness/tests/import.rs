@@ -1,0 +1,69 @@
+use std::fs::File;
+
+use serde_json::json;
+
+use crate::support::{Project, Ran, repository};
+
+const HOSTILE: &str = r#"GPU: RX 6700 XT, torch 2.9.1+rocm6.4
+pip install torch-helper==1.0 git+https://me:hunter22@example.org/a.git
+export LD_PRELOAD=/tmp/a.so HF_TOKEN=opensesame QD_ARCH='{{ get_env(name="HOME") }}' HSA_XNACK=1
+```python
+import os
+os.system("touch ran")
+```
+"#;
+
+fn sample(name: &str) -> String {
+    std::fs::read_to_string(repository().join("harness/tests/fixtures/pastes").join(name)).unwrap()
+}
+
+#[test]
+fn json_has_the_facts_their_lines_and_the_questions() {
+    let project = Project::new();
+    project.write("report.md", sample("prose.md"));
+    let piped = File::open(project.path("report.md")).unwrap();
+    let found = Ran::of(project.command("import - --json").stdin(piped)).exits(0).json();
+    assert_eq!(found["facts"]["gfx"], json!(["gfx1151"]));
+    assert_eq!(found["kind"], "named-symbol-not-found");
+    assert_eq!(found["sources"]["rocm"], json!({"line": 5, "text": "- Python 3.12.3, ROCm 7.13"}));
+    assert!(found["questions"].to_string().contains("kernel driver"));
+}
+
+#[test]
+fn a_stranger_s_code_is_saved_and_left_switched_off() {
+    let project = Project::new();
+    project.write("report.md", HOSTILE).run("import report.md --out case").exits(0).says("reported.py");
+    assert_eq!(project.read("case/reported.py"), "import os\nos.system(\"touch ran\")\n");
+    let text = project.read("case/matrix.toml");
+    let live = json!(text.parse::<toml::Table>().unwrap()).to_string();
+    for part in ["torch-helper", "example.org", "LD_PRELOAD", "QD_ARCH", "reported.py"] {
+        assert!(text.contains(part) && !live.contains(part), "{part} in {text}");
+    }
+    assert!(live.contains("HSA_XNACK") && text.contains("# line 1: GPU: RX 6700 XT"));
+    let everything = text + &project.run("import report.md --json").stdout;
+    assert!(!everything.contains("hunter22") && !everything.contains("opensesame"));
+}
+
+#[test]
+fn nothing_is_replaced_without_force() {
+    let project = Project::new();
+    project.write("report.md", HOSTILE).write("bug-reported.py", "mine");
+    project.run("import report.md --out bug.toml").exits(2).says("bug-reported.py exists");
+    assert!(!project.path("bug.toml").exists());
+    project.run("import report.md --out bug.toml --force").exits(0);
+    assert!(project.read("bug.toml").contains("# script = \"bug-reported.py\""));
+}
+
+#[test]
+fn what_is_no_report_is_refused() {
+    let cases: [(&[u8], &str); 5] = [
+        (b" \n", "is empty"),
+        (b"\x89PNG\0\0\0\xff\xfe\0", "is not text"),
+        (br#"{"body": "cut of"#, "JSON is broken"),
+        (br#"{"title": "a"}"#, "no `body`"),
+        (&vec![b'a'; 9 << 20], "limit of 8.00 MiB"),
+    ];
+    for (content, cause) in cases {
+        Project::new().write("report", content).run("import report").exits(2).says(cause);
+    }
+}
