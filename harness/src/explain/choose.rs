@@ -80,7 +80,7 @@ impl<'a> Reading<'a> {
             let found = known.entry(&*line.text).or_insert_with(|| compiled.matcher.matches(&line.text));
             let rules = || found.iter().map(|&(index, _)| &compiled.rules[index]);
             let means = |meaning| rules().any(|rule| rule.meaning == meaning);
-            let in_warning = line.role == Role::Plain && means(Meaning::Warning);
+            let in_warning = line.role == Role::Plain && means(Meaning::Warning) && !means(Meaning::Serious);
             let harmless = means(Meaning::Harmless);
             for &(rule_index, column) in &*found {
                 let rule = &compiled.rules[rule_index];
@@ -89,6 +89,12 @@ impl<'a> Reading<'a> {
                 }
             }
         }
+        // A program that goes on to fall back has survived its earlier complaints.
+        let survived =
+            hits.iter().rfind(|hit| hit.rule.meaning == Meaning::Survived).map_or(0, |hit| hit.line);
+        hits.retain(|hit| {
+            hit.line >= survived || !matches!(hit.rule.meaning, Meaning::Fatal | Meaning::Logged)
+        });
         let last_stage = lines.iter().rposition(|line| line.role == Role::Stage).map_or(0, |at| at + 1);
         Reading { lines, hits, last_stage }
     }

@@ -20,6 +20,7 @@ static BUILTIN: LazyLock<RuleFile> = LazyLock::new(|| {
 pub(super) struct RuleFile {
     harmless: Vec<Pattern>,
     warning: Vec<Pattern>,
+    serious: Vec<Pattern>,
     fatal: Vec<Pattern>,
     logged: Vec<Pattern>,
     crash: Vec<Pattern>,
@@ -74,6 +75,7 @@ pub(super) enum Meaning {
     Survived,
     Harmless,
     Warning,
+    Serious,
     Fatal,
     Logged,
     Crash,
@@ -166,6 +168,7 @@ impl RuleFile {
         let mut lists = vec![
             (Meaning::Harmless, None, &self.harmless[..]),
             (Meaning::Warning, None, &self.warning),
+            (Meaning::Serious, None, &self.serious),
             (Meaning::Fatal, None, &self.fatal),
             (Meaning::Logged, None, &self.logged),
             (Meaning::Crash, None, &self.crash),

@@ -66,6 +66,7 @@ const REWRITES: &[(&str, &str)] = &[
     // Text that only some versions add.
     (r"\.? Did you mean:? .*|( of memory)\. Tried to allocate .*|(Cannot select:) 0x.*", "${1}${2}"),
     (r"(cannot import name '[^']*' from '[^']*') \(.*", "${1}"),
+    (r" \(from versions: \d.*", ""),
     (r"<(\w+\.\w+): -?\d+>", "${1}"),
     (r"^\S+: (\S+:\d+: ).*: (Assertion )", "${1}${2}"),
     // Places. A file keeps its name and a device its path.

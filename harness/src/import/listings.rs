@@ -46,6 +46,11 @@ pub fn read(paste: &Paste, claims: &mut Claims) {
         if regex!(r"/\.info/version\S*$|^Package: rocm-(?:libs|core|dev)$").is_match(previous) {
             claims.capture(Subject::Rocm, regex!(r"^(?:Version: )?(\d+\.\d+\.\d+)"), Trust::Printed, line);
         }
+        if let Some(asked) = regex!(r"\b(\w+)\.__version__\W*$").captures(previous)
+            && known::package(&asked[1]).is_some()
+        {
+            claims.package(&asked[1], text.trim_matches('\''), Trust::Printed, line);
+        }
         previous = text;
     }
 }

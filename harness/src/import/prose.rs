@@ -49,11 +49,17 @@ fn gpus(line: &Line, claims: &mut Claims) {
         return;
     }
     let list = regex!(
-        r"(?i)\b(?:supported|available)[\w ]{0,30}?(?: are\b|[:=]|\[)|only support|(?:compiled|built) for|arch_list|offload-arch",
+        r"(?i)\b(?:supported|available)[\w ]{0,30}?(?: are\b|[:=]|\[)|only support|\bsupports +gfx|(?:compiled|built) for|arch_list|offload-arch",
         r"|_TARGETS|ROCM_ARCH|hip\w*-amdgcn|code object target|\[ *.?gfx\w+.?,|(?:gfx[\w:+-]+(?:[^\w(]+|and )+){2}gfx|https?://",
         r"|\b(?:instead of|pose as|pretend|spoof|override (?:it )?to|unlike)\b"
     );
-    let text = list.find(text).map_or(text, |list| &text[..list.start()]);
+    let text = &match list.find(text) {
+        Some(list) => {
+            let own = regex!(r"\b(?:[Mm]y|[Mm]ine|I have|I am|I'm|I use)\b.*").find_at(text, list.end());
+            format!("{}. {}", &text[..list.start()], own.map_or("", |own| own.as_str()))
+        }
+        None => text.to_owned(),
+    };
     let is_answer = regex!(
         r"(?i)^\W*(?:\w+ )?(?:i?GPUs?|graphics|card|hardware|device|gfx|target|arch\w*)[\w/ ]{0,16}[:|]"
     )
@@ -73,7 +79,7 @@ fn gpus(line: &Line, claims: &mut Claims) {
 fn versions(line: &Line, claims: &mut Claims) {
     let pair = regex!(
         r"(?i)(?:^|[^\w/+.-])(?P<name>(?:ROCm |amdgpu |GPU[ -]|kernel[ -](?:mode )?)driver|[a-z][\w-]*?)(?:\.__version__| SDK| KMD)?",
-        r"(?: versions?| ver\.?| release)?(?: \([\w ]+\))?(?P<gap> *(?:[:|]|==?| is|\() *| +| from |-?)[\x22']?v?",
+        r"(?: versions?| ver\.?| release)?(?: \([^()0-9]{1,60}\))?(?P<gap> *(?:[:|]|==?| is|\() *| +| from |-?)[\x22']?v?",
         r"(?P<version>\d+\.\d+(?:[.+]?[0-9a-z]+)*(?P<suffix>-\d+-\w+)?)(?: (?:to|->|→) v?(?P<newer>\d+\.\d+(?:[.+]?[0-9a-z]+)*))?"
     );
     let text = line.text.as_str();
@@ -108,6 +114,8 @@ fn versions(line: &Line, claims: &mut Claims) {
                 }
                 // With a suffix such as -45-generic, it is the kernel's release.
                 _ if found.name("suffix").is_some() => {}
+                // Five digits make it HIP's version, as vLLM prints it.
+                "rocm" if regex!(r"\.\d{5}$").is_match(numbers) => {}
                 "rocm" => claims.add(Subject::Rocm, numbers, trust, line),
                 "amdgpu" | "amdgpu-dkms" | "kmd" => claims.add(Subject::Driver, numbers, trust, line),
                 name if name.ends_with("driver") => {

@@ -1,12 +1,18 @@
 //! Commands: variables that they set, packages that they install and images that they run.
 
+use std::collections::HashMap;
+
 use super::claims::{Claims, Subject, Trust};
 use super::paste::{Line, Paste};
 use super::{known, prose};
 use crate::secrets;
 
 pub fn read(paste: &Paste, claims: &mut Claims) {
+    let mut last_unset = HashMap::new();
     for line in &paste.lines {
+        if let Some(found) = regex!(r"^(?:\S*[$#%] +)?unset ([A-Z0-9_ ]+)").captures(&line.text) {
+            last_unset.extend(found[1].split(' ').map(|name| (name.to_owned(), line.number)));
+        }
         // "# " is a comment in a script, and root's prompt before a command elsewhere.
         let is_comment = regex!(r"^# *(?:export|os\.|set )|^//").is_match(&line.text);
         if !is_comment && !(line.in_script && line.text.starts_with('#')) {
@@ -15,12 +21,16 @@ pub fn read(paste: &Paste, claims: &mut Claims) {
             images(line, claims);
         }
     }
+    claims.all.retain(|claim| match &claim.subject {
+        Subject::Variable(name) => last_unset.get(name).is_none_or(|line| *line < claim.line),
+        _ => true,
+    });
 }
 
 fn variables(line: &Line, claims: &mut Claims) {
     let assignment = regex!(
         r#"(?:(?P<verb>\b(?:set -\w+|setenv|ENV) +)|^|[^\w$-])(?P<name>[A-Z][A-Z0-9_]{2,60})"#,
-        r#"(?P<sign>["']\] *= *|["'], *| = |=|: ?| )(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<bare>[^\s"';&|)\]]*))"#
+        r#"(?P<sign>["']\] *= *|["'], *| = |=|: ?| )(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<bare>(?:[^\s"';&|)\]]|;gfx)*))"#
     );
     let advice = regex!(
         r"(?i)try setting|consider (?:passing|setting)|(?:please|you can|you may) (?:set|use)|\(set [A-Z]|To (?:enable|disable|turn)"
