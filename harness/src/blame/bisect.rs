@@ -13,6 +13,8 @@ use crate::model::StepOutcome::{OtherFailure, Pass, SameFailure};
 
 /// How many points are tried to see whether axes that the good point shares can also cure.
 const MOST_SIDE_TRIALS: usize = 8;
+/// How many passes that the answer does not explain are run again.
+const MOST_SURPRISES: usize = 2;
 /// How often an answer may be refuted before the search gives up.
 const MOST_ROUNDS: usize = 40;
 
@@ -109,6 +111,11 @@ fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> S
     }
     if look_aside && find_other_cures(&mut pinner)? {
         (culprits, companions) = pinner.pin_all()?;
+    }
+    // A pass with every culprit in place may have been luck, and then so may the others.
+    let surprises: Vec<Point> = pinner.surprises().take(MOST_SURPRISES).cloned().collect();
+    if !pinner.ledger.is_flaky() {
+        pinner.ledger.run(&surprises)?;
     }
     let failing = pinner.failing.clone();
     let mut fails: Vec<Point> =

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::ledger::{Ledger, Searching};
 use super::line::boundary;
 use super::space::{Point, Space, differing, moved, with};
-use crate::model::StepOutcome::{self, Pass, SameFailure};
+use crate::model::StepOutcome::{self, OtherFailure, Pass, SameFailure};
 
 /// How many other settings of the innocent axes are tried, to see round a hidden boundary.
 const MOST_DETOURS: usize = 3;
@@ -123,12 +123,23 @@ impl Pinner<'_, '_> {
 
     /// The passes that have every changed axis but this one as bad as in the failing point.
     pub fn passes_owed_to(&self, axis: usize) -> impl Iterator<Item = &Point> {
+        self.owed_to(axis, Pass)
+    }
+
+    fn owed_to(&self, axis: usize, outcome: StepOutcome) -> impl Iterator<Item = &Point> {
         let mut others = differing(&self.failing, &self.toward);
         others.retain(|&other| other != axis);
         let axes = &self.ledger.space.axes;
-        self.ledger.points_seen(Pass).filter(move |pass| {
-            others.iter().all(|&at| axes[at].is_on_path(self.failing[at], self.bad[at], pass[at]))
+        self.ledger.points_seen(outcome).filter(move |point| {
+            others.iter().all(|&at| axes[at].is_on_path(self.failing[at], self.bad[at], point[at]))
         })
+    }
+
+    /// The passes that lie between the failing point and the bad one.
+    pub fn surprises(&self) -> impl Iterator<Item = &Point> {
+        self.ledger
+            .points_seen(Pass)
+            .filter(|pass| self.ledger.space.is_between(&self.failing, self.bad, pass))
     }
 
     fn is_implied(&self, axis: usize) -> bool {
@@ -170,7 +181,16 @@ impl Pinner<'_, '_> {
         let mut innocent = differing(&self.failing, self.bad);
         innocent.retain(|&other| self.failing[other] == self.toward[other]);
         let (left, right) = innocent.split_at(innocent.len() / 2);
-        let mut detours = vec![&innocent[..], left, right];
+        // The likeliest detour is one on which this axis has been seen to pass.
+        let mut proven = Vec::new();
+        if let Some(pass) =
+            self.passes_owed_to(axis).find(|pass| edge.is_none() && pass[axis] == self.toward[axis])
+        {
+            proven.extend(innocent.iter().filter(|&&other| pass[other] == self.bad[other]));
+        } else if edge.is_none() && self.owed_to(axis, OtherFailure).count() > MOST_DETOURS {
+            return Ok(None);
+        }
+        let mut detours = vec![&proven[..], &innocent, left, right];
         detours.retain(|axes| !axes.is_empty());
         // A range is already an answer, so it is worth less effort than none.
         for detour in detours.into_iter().take(if edge.is_some() { 1 } else { MOST_DETOURS }) {

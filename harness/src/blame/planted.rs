@@ -104,13 +104,19 @@ pub enum Obstacle {
     Behind,
     /// One variable without another breaks it another way, which hides the sought failure.
     InFront,
+    /// The same, where the first of those two variables is one of the culprits.
+    Entangled,
+}
+
+impl Obstacle {
+    pub const ALL: [Obstacle; 4] = [Obstacle::None, Obstacle::Behind, Obstacle::InFront, Obstacle::Entangled];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Grade {
     /// Exactly the planted axes, each with its neighbouring values.
     Exact,
-    /// True, but with a range, a group or a companion.
+    /// True, but with a range, a group, or a planted axis that is only a companion.
     Hedged,
     Unanswered,
     Wrong,
@@ -130,6 +136,9 @@ impl Case {
         let mut regions = vec![(fault.clone(), fail(SOUGHT))];
         match obstacle {
             Obstacle::None => {}
+            Obstacle::Entangled => {
+                regions.insert(0, (vec![(picked[2], vec![1]), (picked[1], vec![0])], fail("other")))
+            }
             Obstacle::Behind => regions.push((vec![(picked[0], vec![1])], fail("other"))),
             Obstacle::InFront => {
                 regions.insert(0, (vec![(picked[0], vec![1]), (picked[1], vec![0])], fail("other")))

@@ -10,7 +10,8 @@ use crate::model::StepOutcome::{Pass, SameFailure};
 
 /// A failing point between `good` and `bad` that differs from `good` on few axes.
 pub fn reduce(ledger: &mut Ledger, good: &[usize], bad: &[usize]) -> Searching<Point> {
-    let mut reducer = Reducer { ledger, good, bad, failing: bad.to_vec(), kept: Vec::new() };
+    let mut reducer = Reducer { ledger, good, bad, failing: bad.to_vec(), kept: Vec::new(), blocked: false };
+    let mut kept_before = 1;
     loop {
         reducer.move_closer();
         let mut open = differing(&reducer.failing, good);
@@ -20,8 +21,14 @@ pub fn reduce(ledger: &mut Ledger, good: &[usize], bad: &[usize]) -> Searching<P
         }
         match reducer.suspects() {
             Some(suspects) => reducer.halve(suspects)?,
+            // Where culprits have been dense, a part will likely show that there are more.
+            None if reducer.kept.len() > kept_before && open.len() > 2 * reducer.stride() => {
+                kept_before = reducer.kept.len();
+                reducer.learns_from(&[&open[..reducer.stride()]])?;
+            }
             // The axes kept so far explain every pass, so they may be all that it takes.
             None if reducer.learns_from(&[&open])? => {}
+            None if !reducer.blocked => reducer.blocked = true,
             None => reducer.halve(open)?,
         }
     }
@@ -34,6 +41,8 @@ struct Reducer<'r, 'a> {
     failing: Point,
     /// Axes that seem to be needed.
     kept: Vec<usize>,
+    /// The axes kept are not enough, yet gave no pass: some other is needed to get past an obstacle.
+    blocked: bool,
 }
 
 impl Reducer<'_, '_> {
@@ -51,7 +60,7 @@ impl Reducer<'_, '_> {
         true
     }
 
-    /// The smallest set of axes that must hold a culprit and holds none of those kept.
+    /// The smallest set of axes that must hold a needed one and holds none of those kept.
     fn suspects(&self) -> Option<Vec<usize>> {
         let space = self.ledger.space;
         let changed = differing(&self.failing, self.good);
@@ -61,7 +70,12 @@ impl Reducer<'_, '_> {
             changed.iter().copied().filter(escapes).collect()
         };
         self.ledger
-            .points_seen(Pass)
+            .points()
+            .filter(|point| match self.ledger.seen(point) {
+                Some(Pass) => true,
+                Some(SameFailure) | None => false,
+                Some(_) => self.blocked,
+            })
             .filter(|pass| space.is_between(self.good, self.bad, pass))
             .map(escapes)
             .filter(|axes| !axes.is_empty() && !axes.iter().any(|axis| self.kept.contains(axis)))
@@ -81,11 +95,18 @@ impl Reducer<'_, '_> {
         Ok(self.move_closer() || size(self.suspects()) < before)
     }
 
+    /// How many axes have about even odds of holding a culprit, going by those settled so far.
+    /// With several culprits a half nearly always holds one, so a smaller part tells more.
+    fn stride(&self) -> usize {
+        let cleared = differing(self.good, self.bad).len() - differing(self.good, &self.failing).len();
+        let prior = differing(self.good, self.bad).len() / 2;
+        ((cleared + self.kept.len() + prior) * 7 / (10 * (self.kept.len() + 1))).max(1)
+    }
+
     /// Learns something about `axes`, or else keeps one of them.
     fn halve(&mut self, mut axes: Vec<usize>) -> Searching<()> {
         while axes.len() > 1 {
-            // With several culprits a half nearly always holds one, so a smaller part tells more.
-            let cut = (axes.len() * 2 + 2) / 5;
+            let cut = (axes.len() / 2).min(self.stride());
             let is_cheap = |part: &[usize]| self.ledger.is_cheap(&self.reverted(part));
             if !is_cheap(&axes[..cut]) && is_cheap(&axes[axes.len() - cut..]) {
                 axes.reverse();
@@ -102,6 +123,7 @@ impl Reducer<'_, '_> {
             axes.truncate(cut);
         }
         self.kept.extend(axes);
+        self.blocked = false;
         Ok(())
     }
 }

@@ -167,7 +167,7 @@ impl<'t> Fault<'t> {
     }
 
     fn is_simulated(&self) -> bool {
-        self.failures.without(&self.table.simulated).is_empty()
+        self.failures.is_within(&self.table.simulated)
     }
 
     fn when(&self, condition: &[Term]) -> When {

@@ -100,7 +100,7 @@ impl<'t> Separator<'t> {
             self.table.columns.iter().enumerate().map(|(index, column)| {
                 self.term(index, rows.iter().map(|&row| column.value_of[row]).collect())
             });
-        terms.filter(|term| self.contrast.iter().any(|row| !term.rows.contains(row))).collect()
+        terms.filter(|term| !self.contrast.is_within(&term.rows)).collect()
     }
 
     fn term(&self, column: usize, values: BTreeSet<usize>) -> Term<'t> {

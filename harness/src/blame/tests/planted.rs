@@ -20,7 +20,42 @@ fn other_faults_holes_and_exclusions_never_cause_a_wrong_answer() {
         case
     });
     assert_eq!((score.wrong, score.unanswered), (0, 0), "{score:?}");
-    assert!(score.exact >= 1500, "{score:?}");
+    // An obstacle often lies right on an edge, and then a range is the only true answer.
+    assert!(score.avoidably * 20 <= score.exact, "{score:?}");
+}
+
+#[test]
+fn the_evidence_is_true_even_where_outcomes_follow_no_rule() {
+    let outcomes =
+        [Outcome::Pass, Outcome::Pass, fail(SOUGHT), fail(SOUGHT), fail("other"), Outcome::Untestable];
+    let axes = vec![Axis::ordered(5), Axis { values: 4, ordered: 3 }, Axis::unordered(3), Axis::unordered(2)];
+    let mut answers = 0;
+    for seed in 0..600 {
+        let mut random = Random(seed);
+        let mut point = || -> Point { axes.iter().map(|axis| random.below(axis.values)).collect() };
+        let (good, bad) = (point(), point());
+        let mut regions: Vec<(Region, Outcome)> = (0..200)
+            .map(|index| if index == 0 { bad.clone() } else { point() })
+            .map(|point| point.into_iter().map(|value| vec![value]).enumerate().collect())
+            .zip(outcomes.iter().cycle().skip(2).cloned())
+            .collect();
+        let exclusions = vec![regions.remove(199).0[..2].to_vec()];
+        let mut world = World { width: 1 + seed as usize % 3, ..World::new(axes.clone(), regions) };
+        world.space.exclusions = exclusions;
+        let good = Some(&good[..]).filter(|good| world.truth(good) == Outcome::Pass);
+        let report = bisect(&world.space.clone(), good, &bad, &repeating(1), &mut world).unwrap();
+        assert_ne!(report.finding, Finding::Undecided, "seed {seed}");
+        let Finding::Found(answer) = report.finding else { continue };
+        answers += 1;
+        assert_eq!(world.truth(&answer.failing), fail(SOUGHT));
+        for edge in answer.culprits {
+            assert_eq!((world.truth(&edge.fails), world.truth(&edge.passes)), (fail(SOUGHT), Outcome::Pass));
+            assert_eq!((edge.fails[edge.axis], edge.passes[edge.axis]), (edge.bad, edge.good));
+            let changed = edge.fails.iter().zip(&edge.passes).filter(|(a, b)| a != b).count();
+            assert_eq!(changed, edge.together_with.len() + 1);
+        }
+    }
+    assert!(answers > 450, "{answers} answers");
 }
 
 #[test]
