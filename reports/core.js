@@ -34,7 +34,7 @@ function fill(node, ...children) {
 
 function chip(status, count, href) {
   return element(href ? "a" : "span", { className: `chip ${status.style}`, ...(href && { href }) },
-    element("i", { ariaHidden: "true" }, status.mark), " ", status.label,
+    element("i", { ariaHidden: "true" }, status.mark), "\u00a0", status.label,
     count != null && [" ", element("b", {}, `×${count < 1e12 ? count.toLocaleString("en") : count.toExponential(1)}`)]);
 }
 

@@ -74,5 +74,6 @@ function verdictOnSearch(query, words, tested, untested) {
   if (tested + untested === 0) {
     return `Not tested: no GPU here is called “${shortName(query)}”. Try its target, which rocminfo prints as gfx….`;
   }
-  return `${tested + untested} found, of which ${tested} in this run.`;
+  const found = tested + untested === 1 ? "1 target matches" : `${tested + untested} targets match`;
+  return untested > MAX_UNTESTED ? `${found}; type more to see them all.` : `${found}.`;
 }

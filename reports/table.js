@@ -54,7 +54,9 @@ function startControls(data, varying) {
       go({ [key]: values.length || isFilter ? values : [""], page: [] });
     };
     node.onkeydown = ({ key }) => {
-      if (key === "Escape") [node.open] = [false, summary.focus()];
+      if (key !== "Escape") return;
+      node.open = false;
+      summary.focus();
     };
     menus.push((choice) => {
       boxes.forEach((box, at) => (box.checked = chosen(choice).includes(options[at][0])));
@@ -124,18 +126,20 @@ function pivotTable(data, varying, choice) {
   const page = Math.min(choice.page, pages);
   const legend = new Set();
   const label = (axis, value) => shortName(data.axes[axis].values[value]);
+  const heading = (properties, text) => element("th", properties, 
+    element("span", {}, text.split(/(?<=_)/).map((part, at) => [at > 0 && element("wbr"), part])));
   const row = (key) => {
     const byColumn = groupBy(byRow.get(key.join()) ?? [], ({ place }) => (column === null ? null : place[column]));
     return element("tr", {},
-      rowAxes.map((axis, at) => element("th", { scope: "row" }, label(axis, key[at]))),
+      rowAxes.map((axis, at) => heading({ scope: "row" }, label(axis, key[at]))),
       columns.map((value) => square(data, byColumn.get(value) ?? [], narrowed(key, value), { choice, folded, legend })));
   };
   const table = element("table", { className: "matrix" },
     element("thead", {},
       column !== null && element("tr", { className: "over" }, rowAxes.length > 0 && element("td", { colSpan: rowAxes.length }),
         element("th", { colSpan: columns.length, scope: "colgroup" }, shortName(data.axes[column].name))),
-      element("tr", {}, rowAxes.map((axis) => element("th", { scope: "col", className: "axis" }, shortName(data.axes[axis].name))),
-        columns.map((value) => element("th", { scope: "col" }, value === null ? "result" : label(column, value))))),
+      element("tr", {}, rowAxes.map((axis) => heading({ scope: "col", className: "axis" }, shortName(data.axes[axis].name))),
+        columns.map((value) => heading({ scope: "col" }, value === null ? "result" : label(column, value))))),
     element("tbody", {}, keys.slice((page - 1) * perPage, page * perPage).map(row)));
 
   const note = (text) => element("p", { className: "quiet" }, text);

@@ -26,5 +26,10 @@ pub mod internals {
         pub use crate::blame::{Options, causes, planted::*};
         pub use crate::model::{AxisInfo, AxisKind, CellResult, Verdict};
     }
+    pub mod site {
+        pub use crate::explain::Rules;
+        pub use crate::model::*;
+        pub use crate::report::{Input, write};
+    }
     pub use crate::covering::array as covering_array;
 }

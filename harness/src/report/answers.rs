@@ -92,7 +92,7 @@ impl Answer {
         let stacks = stacks::stacks(report, results);
         let best = |standing| stacks.iter().find(|stack| stack.standing == standing);
         let mut broken = stacks.iter().filter(|stack| stack.standing == Standing::Broken);
-        let cured = broken.find_map(|stack| Some((stack, stack.cure(report)?)));
+        let cured = broken.find_map(|stack| Some((stack, stack.cure(report, &stacks)?)));
         let (outcome, stack, cure) = match (best(Standing::Works), cured) {
             (Some(stack), _) if stack.tweaks == 0 => (Outcome::Works, Some(stack), None),
             (Some(stack), _) => (Outcome::Workaround, Some(stack), None),
@@ -165,7 +165,9 @@ fn lead(outcome: Outcome, stack: Option<&Stack>, cure: Option<&Search>, all: &[S
     let score = format!("Every probe passes on {} of {tested}.", count(Standing::Works));
     let fails_untweaked = all.iter().any(|stack| stack.tweaks == 0 && stack.failures().next().is_some());
     match (outcome, cure) {
-        (Outcome::Works, _) => format!("This is the newest stack to choose. {score}"),
+        (Outcome::Works, _) => {
+            format!("The newest stack that works as it is, preferring one that plain pip accepts. {score}")
+        }
         (Outcome::Workaround, Some(search)) => format!(
             "This stack fails as it is, and passes with this workaround: {}. The search that found it ran one probe only.",
             text::assignments(&search.changes)
@@ -178,7 +180,7 @@ fn lead(outcome: Outcome, stack: Option<&Stack>, cure: Option<&Search>, all: &[S
         }
         (Outcome::HostsDisagree, _) => "This stack passes on one host and fails on another.".to_owned(),
         (Outcome::PartlyTested, _) => format!(
-            "Some probes of this stack pass, but there is no measured result for {}.",
+            "Some probes of this stack pass, but nothing shows that {} works on this GPU.",
             text::listed(stack.into_iter().flat_map(|stack| &stack.unproven), 6)
         ),
         (Outcome::Broken, _) => format!("No stack passes every probe, out of {tested}."),

@@ -8,7 +8,7 @@ use super::status::Status;
 use super::{Report, text};
 use crate::blame::Cause;
 use crate::explain::Rules;
-use crate::model::{CellResult, History};
+use crate::model::{CellResult, History, RunRecord, Verdict};
 
 #[derive(Debug, Serialize)]
 pub struct Failure {
@@ -55,6 +55,14 @@ impl Advice {
     }
 }
 
+/// `blame` counts every pass alike, so its words need a rider wherever some prove nothing.
+pub fn support_of(record: &RunRecord) -> impl Fn(&Cause) -> String + use<> {
+    let doubtful = |cell: &CellResult| cell.verdict == Verdict::Pass && !Status::of(cell).is_real_pass();
+    let rider =
+        if record.cells.iter().any(doubtful) { " (not every pass was measured on a real GPU)" } else { "" };
+    move |cause| text::sentence(&cause.support) + rider
+}
+
 /// The key by which `blame::causes` groups failures.
 fn signature_of(cell: &CellResult) -> &str {
     cell.signature.as_deref().or(cell.error.as_deref()).unwrap_or(cell.verdict.name())
@@ -67,6 +75,7 @@ pub fn failures(report: &Report, history: &History, signatures: &[String]) -> Ve
     for (result, cell) in cells.iter().enumerate().filter(|(_, cell)| cell.verdict.is_failure()) {
         by_signature.entry(signature_of(cell)).or_default().push(result);
     }
+    let support = support_of(report.record);
     let failure = |cause: &Cause| {
         let results = by_signature.remove(cause.signature.as_str()).unwrap_or_default();
         let members = || results.iter().map(|&result| &cells[result]);
@@ -78,7 +87,7 @@ pub fn failures(report: &Report, history: &History, signatures: &[String]) -> Ve
         Failure {
             page: format!("failures/{}.html", crate::model::digest(&cause.signature, 12)),
             summary: text::capitalised(&text::sentence(&cause.summary)),
-            support: text::sentence(&cause.support),
+            support: support(cause),
             error: text::sentence(&cause.error),
             caveat: cause.caveat.as_deref().map(text::sentence),
             alternatives: cause

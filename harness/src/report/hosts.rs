@@ -23,7 +23,10 @@ pub fn host_of<'a>(record: &'a RunRecord, cell: &CellResult) -> Option<&'a Host>
 
 pub fn host_name(record: &RunRecord, cell: &CellResult) -> String {
     let name = host_of(record, cell).map(|host| &host.name).filter(|name| !name.is_empty());
-    text::name(name.or(cell.host.as_ref()).map_or("an unknown host", String::as_str))
+    let shown = text::name(name.or(cell.host.as_ref()).map_or("an unknown host", String::as_str));
+    // Outputs that were published apart each have a host-1.
+    let shared = record.hosts.values().filter(|host| Some(&host.name) == name).nth(1).is_some();
+    if shared { format!("{shown} ({})", crate::model::digest(&cell.host, 4)) } else { shown }
 }
 
 fn describe_gpu(gpu: &Gpu) -> String {

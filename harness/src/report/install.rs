@@ -7,16 +7,35 @@ use regex::Regex;
 use serde::Serialize;
 
 use super::text::{self, is_unprintable};
-use crate::model::{CellResult, Environment, Origin, Package};
+use crate::model::{CellResult, Environment, Image, Origin, Package};
 
 const FIND_SITE_PACKAGES: &str =
     r#"SITE_PACKAGES=$(python3 -c 'import sysconfig; print(sysconfig.get_path("purelib"))')"#;
 
-/// The reader's environment is not where the cell's was.
-static SITE_PACKAGES: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\{\{ *site_packages *\}\}|~?(?:/[A-Za-z0-9_.-]+)+/lib/python3\.[0-9]+/site-packages")
+/// The places that differ between the cell's environment and the reader's.
+static PLACE: LazyLock<Regex> = LazyLock::new(|| {
+    let expanded = r"~?(?:/[A-Za-z0-9_.-]+)+/lib/python3\.[0-9]+/site-packages";
+    Regex::new(&format!(r"\{{\{{ *(site_packages|venv) *\}}\}}|(:?)\{{\{{ *inherited *\}}\}}|{expanded}"))
         .expect("a fixed pattern is valid")
 });
+
+/// `text` with each place as a shell variable, and the rest passed through `literal`.
+/// `own` is the variable that is being set, whose earlier value is `inherited`.
+fn with_places(text: &str, own: &str, literal: fn(&str) -> String) -> String {
+    let (mut line, mut done) = (String::new(), 0);
+    for found in PLACE.captures_iter(text) {
+        let span = found.get_match().range();
+        line.extend((done < span.start).then(|| literal(&text[done..span.start])));
+        line += &match (found.get(1).map(|name| name.as_str()), found.get(2)) {
+            (Some("venv"), _) => "${VIRTUAL_ENV}".to_owned(),
+            (_, Some(separator)) => format!("${{{own}:+{}${own}}}", separator.as_str()),
+            _ => "${SITE_PACKAGES}".to_owned(),
+        };
+        done = span.end;
+    }
+    line.extend((done < text.len()).then(|| literal(&text[done..])));
+    line
+}
 
 #[derive(Debug, Default, Serialize)]
 pub struct Recipe {
@@ -35,28 +54,19 @@ impl Recipe {
             Some(environment) => {
                 recipe.add_image(environment);
                 recipe.add_packages(environment);
-                recipe.workaround.extend(environment.setup.iter().map(|step| {
-                    printable(&SITE_PACKAGES.replace_all(step, regex::NoExpand("${SITE_PACKAGES}")))
-                }));
+                recipe
+                    .workaround
+                    .extend(environment.setup.iter().map(|step| with_places(step, "", printable)));
             }
             None => recipe.notes.push("The installed packages were not recorded.".to_owned()),
         }
         for (name, value) in &cell.env {
             let identifier = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
             if recipe.accept(name, identifier && !name.is_empty()) {
-                let parts = SITE_PACKAGES
-                    .split(value)
-                    .map(|part| if part.is_empty() { String::new() } else { quote(part) });
-                recipe
-                    .workaround
-                    .push(format!("export {name}={}", parts.collect::<Vec<_>>().join("\"$SITE_PACKAGES\"")));
+                recipe.workaround.push(format!("export {name}={}", with_places(value, name, quote)));
             }
         }
-        if recipe
-            .workaround
-            .iter()
-            .any(|line| line.contains("$SITE_PACKAGES") || line.contains("${SITE_PACKAGES}"))
-        {
+        if recipe.workaround.iter().any(|line| line.contains("SITE_PACKAGES")) {
             recipe.workaround.insert(0, FIND_SITE_PACKAGES.to_owned());
         }
         recipe
@@ -90,9 +100,22 @@ impl Recipe {
 
     fn add_packages(&mut self, environment: &Environment) {
         let apt = environment.apt.iter().filter(|name| self.accept(name, is_name(name, ".+-:=~")));
-        let apt: Vec<_> = apt.map(|name| quote(name)).collect();
+        let mut apt: Vec<_> = apt.map(|name| quote(name)).collect();
+        // A new environment would hide the packages that the image brings.
+        let needs_venv = environment.packages.iter().any(|package| package.direct)
+            && environment.packages.iter().all(|package| package.origin != Origin::Image);
+        let like_debian =
+            |image: &Image| ["ubuntu", "debian"].iter().any(|system| image.name.contains(system));
+        if needs_venv && environment.image.as_ref().is_some_and(like_debian) {
+            apt.push("python3-venv".to_owned());
+        }
         if !apt.is_empty() {
             self.install.push(format!("apt-get update && apt-get install -y {}", apt.join(" ")));
+        }
+        if needs_venv {
+            let minor = environment.python.split('.').nth(1).and_then(|minor| minor.parse::<u8>().ok());
+            let minor = minor.map(|minor| format!(".{minor}")).unwrap_or_default();
+            self.install.push(format!("python3{minor} -m venv venv && . venv/bin/activate"));
         }
         // Packages with an index go first, so that PyPI's CUDA torch is never pulled in instead.
         // Overridden ones go last and alone, which pip allows with a warning.
@@ -118,13 +141,6 @@ impl Recipe {
                     text::name(&package.name)
                 ));
             }
-        }
-        // A new environment would hide the packages that the image brings.
-        if !commands.is_empty() && environment.packages.iter().all(|package| package.origin != Origin::Image)
-        {
-            let minor = environment.python.split('.').nth(1).and_then(|minor| minor.parse::<u8>().ok());
-            let minor = minor.map(|minor| format!(".{minor}")).unwrap_or_default();
-            self.install.push(format!("python3{minor} -m venv venv && . venv/bin/activate"));
         }
         let pip = |((_, _, source), wanted): ((_, _, String), Vec<String>)| {
             format!("pip install{source} {}", wanted.join(" "))

@@ -86,7 +86,11 @@ impl Document {
 
 /// Text that stays text on one line: no markup, no mention and no reference to an issue.
 pub fn escape(raw: &str) -> String {
-    let characters: Vec<char> = text::line(&secrets::redact(raw), 2000).chars().collect();
+    escape_as_is(&text::line(&secrets::redact(raw), 2000))
+}
+
+fn escape_as_is(line: &str) -> String {
+    let characters: Vec<char> = line.chars().collect();
     let is_letter =
         |at: Option<usize>| at.and_then(|at| characters.get(at)).is_some_and(|c| c.is_alphanumeric());
     let mut escaped = String::new();
@@ -107,6 +111,17 @@ pub fn escape(raw: &str) -> String {
     escaped
 }
 
+/// A rule's advice puts commands between backticks; those alone keep their meaning.
+fn with_code(advice: &str) -> String {
+    let advice = text::sentence(advice);
+    let parts: Vec<&str> = advice.split('`').collect();
+    if parts.len().is_multiple_of(2) || advice.contains("``") {
+        return escape(&advice);
+    }
+    let part = |(at, part): (usize, &str)| if at % 2 == 1 { format!("`{part}`") } else { escape_as_is(part) };
+    parts.into_iter().enumerate().map(part).collect()
+}
+
 /// The fence is longer than any run of backticks inside it.
 fn fenced(language: &str, code: &str) -> String {
     let longest = code.split(|c| c != '`').map(str::len).max().unwrap_or(0);
@@ -121,8 +136,13 @@ fn table(report: &Report) -> Vec<String> {
     }
     let Table { heading, rows } = Table::new(grid, &Layout::roomy(grid, report.causes));
     let line = |fields: Vec<String>| format!("| {} |\n", fields.join(" | "));
-    let column =
-        |value: &String| heading.column_axis.as_ref().map_or(value.clone(), |axis| format!("{axis} {value}"));
+    let column = |value: &String| {
+        heading
+            .column_axis
+            .as_ref()
+            .filter(|axis| !value.starts_with(*axis))
+            .map_or(value.clone(), |axis| format!("{axis} {value}"))
+    };
     let titles = heading.row_axes.iter().cloned().chain(heading.columns.iter().map(column));
     let titles: Vec<_> = titles.map(|title| escape(&title)).collect();
     let rule = line(vec!["---".to_owned(); titles.len()]);
@@ -154,16 +174,17 @@ fn table(report: &Report) -> Vec<String> {
 }
 
 fn causes<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
-    let blocks = report.causes.iter().map(|cause| {
+    let support = super::failures::support_of(report.record);
+    let blocks = report.causes.iter().map(move |cause| {
         let flags = [(cause.expected, " Expected."), (cause.simulated, " Seen only on a simulated GPU.")];
         let flags: String = flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag).collect();
         let summary = escape(&text::capitalised(&cause.summary));
-        let mut block = format!("**{summary}.** {}.{flags}\n\n", escape(&text::capitalised(&cause.support)));
+        let mut block = format!("**{summary}.** {}.{flags}\n\n", escape(&text::capitalised(&support(cause))));
         block += &fenced("text", &text::sentence(&cause.error));
         block.extend(cause.caveat.iter().map(|caveat| format!("Note: {}\n\n", escape(caveat))));
         if let Some(advice) = Advice::for_kind(report.rules, cause.kind.as_deref()) {
             let source = advice.source.map(|source| format!(" ([source](<{source}>))")).unwrap_or_default();
-            block += &format!("What to try: {}{source}\n\n", escape(&advice.advice));
+            block += &format!("What to try: {}{source}\n\n", with_code(&advice.advice));
         }
         block
     });
@@ -278,7 +299,7 @@ fn unverified(report: &Report) -> Vec<String> {
         text::listed(carried.map(|(target, (library, code))| format!("{library} for {target}: {code}")), 12);
     lines.extend((!carried.is_empty()).then(|| format!("Read from the binaries, and not run: {carried}.")));
     let unjudged = terminal::unjudged(record);
-    let unjudged = unjudged.iter().take(MAX_LISTED);
+    let unjudged = unjudged.iter().filter(|group| group.status.state != State::Static).take(MAX_LISTED);
     lines.extend(
         unjudged.map(|group| format!("{} × {}: {}", group.count, group.status.label(), group.reason)),
     );

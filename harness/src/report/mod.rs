@@ -15,6 +15,7 @@ mod junit;
 mod logs;
 mod markdown;
 mod pages;
+mod rewrite;
 mod scrub;
 mod searches;
 mod stacks;

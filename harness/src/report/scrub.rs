@@ -8,10 +8,8 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use rayon::prelude::*;
 use regex::{Captures, Regex, RegexBuilder};
-use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
-use serde::{Serialize, forward_to_deserialize_any};
-use serde_json::Value;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::model::{CPU, RunRecord, UNSET};
 use crate::secrets::{MASK, Secrets, is_secret_name};
@@ -21,6 +19,10 @@ static HOME: LazyLock<Regex> = LazyLock::new(|| {
     let user = r#"(?:/[A-Za-z0-9_.-]+)*/(?:home|Users)/[^\s/:;,'"`<>()\[\]]+"#;
     Regex::new(&format!(r"{user}|(?-u:\B)/root(?-u:\b)")).expect("a fixed pattern is valid")
 });
+
+/// An engine that was never reached is in no list of hosts, but its address is in the error.
+static ENGINE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(^|[^+])(ssh|tcp)://[^\s/,'"`<>()]+"#).expect("a fixed pattern is valid"));
 
 pub struct Scrubber {
     secrets: Secrets,
@@ -78,9 +80,8 @@ impl Scrubber {
         Ok(clean)
     }
 
-    /// Cleans every string and map key, so a field added to the model is covered from the start.
     fn all_text<T: Serialize + DeserializeOwned>(&self, data: &T) -> Result<T> {
-        Ok(T::deserialize(Cleaning { value: serde_json::to_value(data)?, scrubber: self })?)
+        Ok(super::rewrite::all_text(data, &|text| self.text(text))?)
     }
 }
 
@@ -94,7 +95,10 @@ impl Publishing {
         for name in names.iter().filter(|name| !name.is_empty() && !is_alias(name)) {
             aliases.insert(name.clone(), unused.next().unwrap_or_default());
         }
-        for (name, alias) in aliases.clone() {
+        // The machine that drives remote engines is no host of the run, but its name can be in a log.
+        let own = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
+        let own = (!own.is_empty() && !is_alias(&own)).then(|| (own, "host".to_owned()));
+        for (name, alias) in aliases.clone().into_iter().chain(own) {
             let machine = name.rsplit(['@', '/']).next().unwrap_or_default();
             let machine = machine.split(':').next().unwrap_or_default();
             let short = machine.split('.').next().unwrap_or_default();
@@ -123,6 +127,9 @@ impl Publishing {
         }
         if let Some(home) = self.home.as_deref().filter(|home| text.contains(home)) {
             text = text.replace(home, "~");
+        }
+        if text.contains("ssh://") || text.contains("tcp://") {
+            text = ENGINE.replace_all(&text, "${1}${2}://host").into_owned();
         }
         match &self.host_names {
             Some(names) if names.is_match(&text) => {
@@ -164,85 +171,8 @@ fn public_words(record: &RunRecord) -> BTreeSet<String> {
     let systems = ["amd", "rocm", "hip", "linux", "ubuntu", "debian", "fedora"];
     let packages = record.environments.values().flat_map(|environment| &environment.packages);
     let named = packages
-        .map(|package| package.name.as_str())
+        .flat_map(|package| [package.name.as_str(), &package.version])
         .chain(record.cells.iter().map(|cell| cell.gfx.as_str()));
     let words: BTreeSet<&str> = named.chain(common).chain(systems).collect();
     words.into_iter().map(str::to_lowercase).collect()
-}
-
-/// Reads a value back with its text cleaned, and its field names, variants and times as they are.
-struct Cleaning<'a> {
-    value: Value,
-    scrubber: &'a Scrubber,
-}
-
-impl Cleaning<'_> {
-    fn entries<'de, V: Visitor<'de>>(self, clean_keys: bool, visitor: V) -> serde_json::Result<V::Value> {
-        let Cleaning { value, scrubber } = self;
-        let Value::Object(entries) = value else { return value.deserialize_any(visitor) };
-        let entries = entries.into_iter().map(|(key, value)| {
-            (if clean_keys { scrubber.text(&key) } else { key }, Cleaning { value, scrubber })
-        });
-        visitor.visit_map(MapDeserializer::new(entries))
-    }
-}
-
-impl<'de> Deserializer<'de> for Cleaning<'_> {
-    type Error = serde_json::Error;
-
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
-        let scrubber = self.scrubber;
-        match self.value {
-            Value::String(text) => visitor.visit_string(scrubber.text(&text)),
-            Value::Array(items) => visitor
-                .visit_seq(SeqDeserializer::new(items.into_iter().map(|value| Cleaning { value, scrubber }))),
-            Value::Object(_) => self.entries(true, visitor),
-            other => other.deserialize_any(visitor),
-        }
-    }
-
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
-        if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
-    }
-
-    /// JSON has no infinity, and writes null for it.
-    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
-        visitor.visit_f64(self.value.as_f64().unwrap_or(f64::MAX))
-    }
-
-    /// Only timestamps ask for this; a `String` does not.
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
-        self.value.deserialize_str(visitor)
-    }
-
-    fn deserialize_struct<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        _: &'static [&'static str],
-        visitor: V,
-    ) -> serde_json::Result<V::Value> {
-        self.entries(false, visitor)
-    }
-
-    fn deserialize_enum<V: Visitor<'de>>(
-        self,
-        name: &'static str,
-        variants: &'static [&'static str],
-        visitor: V,
-    ) -> serde_json::Result<V::Value> {
-        self.value.deserialize_enum(name, variants, visitor)
-    }
-
-    forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 char string bytes byte_buf unit unit_struct newtype_struct
-        seq tuple tuple_struct map identifier ignored_any
-    }
-}
-
-impl IntoDeserializer<'_, serde_json::Error> for Cleaning<'_> {
-    type Deserializer = Self;
-
-    fn into_deserializer(self) -> Self {
-        self
-    }
 }

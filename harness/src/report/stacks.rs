@@ -103,21 +103,21 @@ impl<'a> Stack<'a> {
     }
 
     /// A `fix` search, on a real GPU, that cured the only failure that this stack has.
-    pub fn cure(&self, report: &'a Report) -> Option<&'a Search> {
+    pub fn cure(&self, report: &'a Report, all: &[Stack]) -> Option<&'a Search> {
+        // Where the run has the cell that passed, that cell and its stack are held to the usual test.
+        let doubted = |id: &str| {
+            let mut holding = all.iter().filter(|stack| stack.results.iter().any(|cell| cell.id == id));
+            holding.any(|stack| !matches!(stack.standing, Standing::Works | Standing::Partial))
+        };
         report.record.searches.iter().filter(|search| !search.changes.is_empty() && !search.simulated).find(
             |search| {
                 let measured =
                     |cell: &&CellResult| cell.id == search.cell && cell.evidence == Some(Evidence::Measured);
                 let Some(start) = self.failures().find(measured) else { return false };
-                // Where the record has the cell that passed, it is held to the usual test.
                 let mut passes = search.steps.iter().filter(|step| step.outcome == StepOutcome::Pass);
-                let doubted = |id: &str| {
-                    let mut recorded = report.record.cells.iter().filter(|cell| cell.id == id).peekable();
-                    recorded.peek().is_some() && !recorded.any(CellResult::works_on_gpu)
-                };
-                let stays_on_gpu =
-                    !search.changes.contains_key("gfx") && !search.changes.contains_key("probe");
-                stays_on_gpu
+                // Another GPU or another probe is no workaround.
+                !search.changes.contains_key("gfx")
+                    && !search.changes.contains_key("probe")
                     && self.failures().all(|cell| cell.signature == start.signature)
                     && !passes.any(|step| doubted(&step.cell))
             },

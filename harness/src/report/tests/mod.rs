@@ -1,5 +1,11 @@
+mod answers;
+mod browser;
+#[path = "../../../tests/browser/chromium.rs"]
+mod chromium;
 mod outputs;
+mod privacy;
 mod samples;
+mod views;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -61,5 +67,36 @@ impl Site {
         let names =
             files.map(|file| file.path().strip_prefix(self.out()).unwrap().to_str().unwrap().to_owned());
         names.map(|name| (name.clone(), self.read(&name))).collect()
+    }
+}
+
+const PAYLOAD: &str = "\"'`</script></style></pre><img src=x onerror=window.owned=1><script>window.owned=1</script>\
+    <!-- ]]> {{ 7*7 }} $(touch owned) @someone #12 | [a](b) ```\n::error::x\r\u{1b}[2J\u{0}\u{202e}\u{2028}\u{ffff}&amp;\\";
+
+/// Every string and key ends in the payload, except the paths of logs that must still be found.
+fn hostile() -> RunRecord {
+    let mut plain = on_gpus();
+    plain.cells.iter_mut().filter(|cell| cell.verdict.is_failure()).for_each(|cell| {
+        cell.expected = Some("javascript:window.owned=1//".into());
+        cell.runtime.libraries =
+            vec![Library { path: "/lib/libamdhip64.so".into(), version: Some("7".into()) }];
+    });
+    plain.environments.values_mut().for_each(|environment| environment.setup = vec!["true".into()]);
+    let mut record = rewrite::all_text(&plain, &|text| format!("{text}{PAYLOAD}")).unwrap();
+    record.cells.iter_mut().zip(plain.cells).for_each(|(cell, plain)| {
+        cell.log = plain.log;
+        cell.facts.insert("__proto__".into(), "constructor".into());
+    });
+    record
+}
+
+fn with_report<T>(record: &RunRecord, look: impl FnOnce(&Report) -> T) -> T {
+    look(&Report::new(record, &blame::causes(&record.run.axes, &record.cells), &Rules::builtin()))
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
     }
 }

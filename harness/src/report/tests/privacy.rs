@@ -1,0 +1,144 @@
+//! What must not reach the output, and files that must not be touched.
+
+use std::os::unix::fs::symlink;
+
+use super::*;
+
+const PRIVATE: &str = " /home/dmitra/w /mnt/nfs/home/erin/x rack9 \x1b[1mBENCH-07.lab.example bench-07: ssh://me@unreached:22 \
+    https://me:hunter2@example.org/a";
+
+/// Every string, key and log of the run has private text in it.
+fn written(publish: bool) -> Site {
+    let plain = on_gpus();
+    let token = format!("ghp_{}", "a".repeat(36));
+    let mut record = rewrite::all_text(&plain, &|text| format!("{text}{PRIVATE} {token}")).unwrap();
+    record
+        .hosts
+        .values_mut()
+        .zip(plain.hosts.values())
+        .for_each(|(host, plain)| host.name = plain.name.clone());
+    for (cell, plain) in record.cells.iter_mut().zip(plain.cells) {
+        cell.log = plain.log.map(|path| path.replace("night", "rack9"));
+        cell.env.insert("HUB_TOKEN".into(), "opensesame".into());
+        cell.error.iter_mut().for_each(|error| error.push_str(" opensesame"));
+    }
+    let site = Site::empty();
+    site.add_logs(&record);
+    site.write(&record, &history(&record, 6), publish);
+    site
+}
+
+/// The words that are in any file or any file's name.
+fn found<'a>(site: &Site, words: &[&'a str]) -> Vec<&'a str> {
+    let everything: String =
+        site.files().into_iter().map(|(name, text)| (name + &text).to_lowercase()).collect();
+    words.iter().copied().filter(|word| everything.contains(word)).collect()
+}
+
+#[test]
+fn credentials_never_appear_and_publishing_also_drops_homes_and_hosts() {
+    let personal = ["dmitra", "erin/", "rack9", "bench-07", "lab.example", "unreached"];
+    let words = [&personal[..], &["hunter2", "ghp_", "opensesame"]].concat();
+    assert_eq!(found(&written(false), &words), personal);
+    let site = written(true);
+    assert_eq!(found(&site, &words), [""; 0]);
+
+    let record = site.results();
+    assert_eq!(record.hosts.values().map(|host| &host.name).collect::<Vec<_>>(), ["host-1", "host-2"]);
+    let last = record.cells.last().unwrap();
+    assert_eq!(hosts::host_name(&record, last), "host-2");
+    assert_has(&site.read(last.log.as_ref().unwrap()), &["no output for 5 minutes ~/w ~/x host-2 "]);
+}
+
+#[test]
+fn publishing_changes_no_result_and_is_stable() {
+    for name in ["ubuntu", "gfx942", "torch", "pass", "verdict", "1.3.3", "quad", "2026", ""] {
+        let mut record = on_gpus();
+        record.hosts.get_mut("h1").unwrap().name = name.into();
+        record.searches.clear();
+        let once = Scrubber::new(&record, true).unwrap().record(&record).unwrap();
+        assert_eq!(
+            (&once.run, &once.cells, &once.environments),
+            (&record.run, &record.cells, &record.environments),
+            "{name}"
+        );
+        assert!(name.is_empty() || once.hosts["h1"].name.starts_with("host-"), "{name}");
+        assert_eq!(Scrubber::new(&once, true).unwrap().record(&once).unwrap(), once);
+    }
+}
+
+#[test]
+fn hosts_with_one_name_stay_apart() {
+    let mut record = on_gpus();
+    record.hosts.values_mut().for_each(|host| host.name = "host-1".into());
+    let [(here, _), (there, _)] = hosts::disagreements(&record, &Grid::new(&record)).remove(0).sides;
+    assert_ne!(here, there);
+}
+
+#[test]
+fn a_log_path_reaches_nothing_but_a_log_in_the_store() {
+    let site = Site::empty();
+    for name in ["outside.log", "store/results.db", "store/logs/page.html", "store/logs/folder.log/a"] {
+        site.add(name, "not for the page");
+    }
+    let outside = site.dir.path().join("outside.log");
+    symlink(&outside, site.dir.path().join("store/logs/link.log")).unwrap();
+    site.add("store/odd \"name\".log", "kept");
+    let refused = [
+        "../outside.log",
+        outside.to_str().unwrap(),
+        "logs/link.log",
+        "results.db",
+        "logs/page.html",
+        "logs/folder.log",
+        "logs/gone.log",
+    ];
+    let mut record = on_cpu();
+    for (cell, path) in record.cells.iter_mut().zip(refused.into_iter().chain(["odd \"name\".log"])) {
+        (cell.log, cell.debug_log) = (Some(path.into()), Some(path.into()));
+    }
+    site.write(&record, &History::default(), false);
+    assert_eq!(found(&site, &["not for the page"]), [""; 0]);
+    let cells = site.results().cells;
+    assert!(cells[..7].iter().all(|cell| cell.log.is_none() && cell.debug_log.is_none()));
+    assert_eq!(site.read(cells[7].debug_log.as_ref().unwrap()), "kept");
+}
+
+#[test]
+fn a_second_report_drops_only_stale_files_of_its_own() {
+    let site = Site::of(&on_gpus());
+    let theirs = ["CNAME", "logs/mine.log", "badges/gpu/mine.svg"];
+    theirs.iter().for_each(|name| site.add(&format!("out/{name}"), "theirs"));
+    site.add("kept/a.log", "outside");
+    symlink(site.dir.path().join("kept"), site.out().join("logs/linked")).unwrap();
+    site.add(
+        "out/.gfxmatrix-files",
+        &(site.read(".gfxmatrix-files") + "CNAME\nlogs/../../kept/a.log\nlogs/linked/a.log\n"),
+    );
+
+    let record = on_cpu();
+    site.add_logs(&record);
+    site.write(&record, &history(&record, 12), false);
+    let mut expected = Site::of(&record).files();
+    expected.extend(theirs.map(|name| (name.to_owned(), "theirs".to_owned())));
+    assert_eq!(site.files().keys().collect::<Vec<_>>(), expected.keys().collect::<Vec<_>>());
+    assert!(site.files() == expected);
+    assert_eq!(site.read("../kept/a.log"), "outside");
+}
+
+#[test]
+fn the_output_may_be_the_store_or_its_own_source() {
+    let (site, record) = (Site::of(&on_cpu()), on_cpu());
+    let write_in_place = |record, folder: &Path| {
+        let (history, rules) = (&history(record, 12), &Rules::builtin());
+        write(&Input { record, history, rules, log_root: folder, publish: false }, folder).unwrap();
+    };
+    let before = site.files();
+    write_in_place(&record, &site.out());
+    assert!(site.files() == before);
+
+    let (store, empty) = (site.dir.path().join("store"), RunRecord::default());
+    write_in_place(&record, &store);
+    write_in_place(&empty, &store);
+    assert!(store.join(record.cells[0].log.as_ref().unwrap()).exists());
+}
