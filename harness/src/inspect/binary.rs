@@ -100,16 +100,18 @@ fn read_elf(window: &mut Window, table: &Targets, contents: &mut Contents) -> io
     }
     window.keep(header.section_table.clone());
     let marks = Marks::find(window)?;
-    match header.section_named(&window.finish()?, &marks.section_names) {
-        _ if marks.kpack_name.is_some() => {
-            library.formats.insert(Format::KpackReference);
-            contents.kpack_name = marks.kpack_name;
-        }
+    let sections = window.finish()?;
+    if marks.kpack_name.is_some() {
+        library.formats.insert(Format::KpackReference);
+        contents.kpack_name = marks.kpack_name;
+        return Ok(());
+    }
+    elf::Header::check_sections(&sections, size)?;
+    match header.section_named(&sections, &marks.section_names) {
         None => {
             marks.add_all(library);
             library.formats.extend((!header.section_table.is_empty()).then_some(Format::Embedded));
         }
-        Some(section) if section.end > size => return Err(truncated(".hip_fatbin", section.end, size)),
         Some(section) => marks.add_within(section, library)?,
     }
     Ok(())

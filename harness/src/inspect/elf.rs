@@ -62,18 +62,39 @@ impl Header {
         Ok(TargetId { name: name.to_owned(), sramecc, xnack })
     }
 
+    /// Tools that edit a library can leave its section table in the middle, where it survives a cut.
+    pub fn check_sections(table: &[u8], size: u64) -> io::Result<()> {
+        match sections(table)
+            .iter()
+            .map(bytes_of)
+            .filter(|bytes| !bytes.is_empty())
+            .map(|bytes| bytes.end)
+            .max()
+        {
+            Some(end) if end > size => Err(truncated("an ELF section", end, size)),
+            _ => Ok(()),
+        }
+    }
+
     /// The bytes of the section whose name lies at one of `name_offsets` in the file.
     pub fn section_named(&self, table: &[u8], name_offsets: &[u64]) -> Option<Range<u64>> {
-        let sections = pod::slice_from_all_bytes::<SectionHeader64<Le>>(table).ok()?;
+        let sections = sections(table);
         let names = sections.get(self.names_section)?.sh_offset.get(Le);
         let is_named = |section: &&SectionHeader64<Le>| {
             name_offsets.binary_search(&names.saturating_add(section.sh_name.get(Le).into())).is_ok()
         };
-        let section = sections.iter().find(is_named)?;
-        let start = section.sh_offset.get(Le);
-        let length = if section.sh_type.get(Le) == SHT_NOBITS { 0 } else { section.sh_size.get(Le) };
-        Some(start..start.saturating_add(length))
+        sections.iter().find(is_named).map(bytes_of)
     }
+}
+
+fn sections(table: &[u8]) -> &[SectionHeader64<Le>] {
+    pod::slice_from_all_bytes(table).unwrap_or_default()
+}
+
+fn bytes_of(section: &SectionHeader64<Le>) -> Range<u64> {
+    let start = section.sh_offset.get(Le);
+    let length = if section.sh_type.get(Le) == SHT_NOBITS { 0 } else { section.sh_size.get(Le) };
+    start..start.saturating_add(length)
 }
 
 pub fn code_object_version(bytes: &[u8]) -> Option<u8> {

@@ -181,6 +181,7 @@ fn a_damaged_file_is_an_error_alone_and_unknown_in_an_archive() {
     let bomb = compressed(3, ZSTD, &[plain.clone(), vec![0; 1 << 20]].concat());
     for (file, reason) in [
         (cut(fat_library(std::slice::from_ref(&plain))), "truncated: the ELF section table"),
+        (with(library(&[(".text", &[])]), 64 + 6 + 64 + 32, 1 << 20), "truncated: an ELF section"),
         (cut(code_object(0x36)), "truncated: the ELF header"),
         (fat_library(&[cut(plain.clone())]), "truncated: a bundle"),
         (fat_library(&[plain.clone(), vec![7; 10_000]]), "are no bundle"),
