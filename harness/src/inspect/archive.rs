@@ -160,7 +160,10 @@ pub fn read_tar(mut source: impl Read, collector: &mut Collector) -> io::Result<
         }
         let kind = entry.header().entry_type();
         let is_file = matches!(kind, EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse);
-        if (is_file || kind == EntryType::Link) && !collector.add_by_name(&path)? && is_file {
+        if kind == EntryType::Link {
+            // Its content came earlier, under another name.
+            collector.add_by_name(&path)?;
+        } else if is_file && !collector.add_by_name(&path)? {
             let outcome = collector.read(&mut entry, size);
             if allowance.get() == 0 {
                 return Err(outcome.err().unwrap_or_else(|| invalid("the tar stream broke")));
