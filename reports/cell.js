@@ -15,8 +15,8 @@ function startCellPanel(data) {
     if (id === shown) return;
     shown = id;
     if (id === null) return dialog.close();
-    const results = data.results.filter((result) => result.id === id);
-    const articles = await Promise.all(results.map((result) => resultArticle(data, result)))
+    const results = data.results.filter((result) => result.id === id).sort((a, b) => a.code - b.code);
+    const articles = await Promise.all(results.map((result, at) => resultArticle(data, result, at === 0)))
       .catch((error) => element("p", { className: "caveat" }, error.message));
     if (id !== shown) return;
     const values = results[0]?.place.map((value, axis) => element("li", {},
@@ -26,6 +26,8 @@ function startCellPanel(data) {
         element("button", { type: "button", onclick: () => dialog.close() }, "Close")),
       element("div", {},
         values ? element("ul", { className: "values" }, values) : element("p", {}, "This run has no such cell."),
+        results.length > 1 && element("p", {}, `${results.length} results, one below the other:`,
+          results.map(({ code }) => [" ", chip(data.statuses[code])])),
         articles));
     if (!dialog.open) dialog.showModal();
     dialog.scrollTop = 0;
@@ -33,7 +35,8 @@ function startCellPanel(data) {
   };
 }
 
-async function resultArticle(data, result) {
+/** The history is the cell's and covers every host, so only the `first` result shows it. */
+async function resultArticle(data, result, first) {
   const { resultsPerFile, environmentsPerFile } = data.limits;
   const chunk = await load(`results-${Math.floor(result.position / resultsPerFile)}`);
   const detail = chunk.results[result.position % resultsPerFile];
@@ -53,7 +56,7 @@ async function resultArticle(data, result) {
     titled("Log", logView(detail)),
     detail.rerun && addCopyButton(element("figure", { className: "commands" },
       element("figcaption", {}, element("h4", {}, "Run it again")), element("pre", {}, detail.rerun))),
-    detail.history.length > 0 && titled("History", historyView(data, detail.history, chunk.statuses)),
+    first && detail.history.length > 0 && titled("History", historyView(data, detail.history, chunk.statuses)),
     detail.sections.map(([title, facts]) => titled(title, factList(facts))),
     installed && titled("Environment", [factList(installed.facts), packageTable(installed.packages)]));
 }

@@ -126,19 +126,17 @@ function pivotTable(data, varying, choice) {
   const page = Math.min(choice.page, pages);
   const legend = new Set();
   const label = (axis, value) => shortName(data.axes[axis].values[value]);
-  const heading = (properties, text) => element("th", properties, 
-    element("span", {}, text.split(/(?<=_)/).map((part, at) => [at > 0 && element("wbr"), part])));
   const row = (key) => {
     const byColumn = groupBy(byRow.get(key.join()) ?? [], ({ place }) => (column === null ? null : place[column]));
     return element("tr", {},
-      rowAxes.map((axis, at) => heading({ scope: "row" }, label(axis, key[at]))),
+      rowHeadings({ scope: "row" }, rowAxes.map((axis, at) => label(axis, key[at]))),
       columns.map((value) => square(data, byColumn.get(value) ?? [], narrowed(key, value), { choice, folded, legend })));
   };
   const table = element("table", { className: "matrix" },
     element("thead", {},
-      column !== null && element("tr", { className: "over" }, rowAxes.length > 0 && element("td", { colSpan: rowAxes.length }),
+      column !== null && element("tr", { className: "over" }, rowAxes.map(() => element("td", { className: "axis" })),
         element("th", { colSpan: columns.length, scope: "colgroup" }, shortName(data.axes[column].name))),
-      element("tr", {}, rowAxes.map((axis) => heading({ scope: "col", className: "axis" }, shortName(data.axes[axis].name))),
+      element("tr", {}, rowHeadings({ scope: "col", className: "axis" }, rowAxes.map((axis) => shortName(data.axes[axis].name))),
         columns.map((value) => heading({ scope: "col" }, value === null ? "result" : label(column, value))))),
     element("tbody", {}, keys.slice((page - 1) * perPage, page * perPage).map(row)));
 
@@ -154,6 +152,18 @@ function pivotTable(data, varying, choice) {
     element("dl", { className: "legend" }, [...legend].sort((a, b) => a - b).map((code) => element("div", {},
       element("dt", {}, chip(data.statuses[code])), element("dd", {}, data.statuses[code].meaning)))),
   ];
+}
+
+function heading(properties, text) {
+  const parts = text.split(/(?<=_)/).map((part, at) => [at > 0 && element("wbr"), part]);
+  return element("th", properties, element("span", {}, parts));
+}
+
+/** The first also carries the others' text, which a narrow screen shows beneath it. */
+function rowHeadings(properties, texts) {
+  const headings = texts.map((text) => heading(properties, text));
+  headings[0]?.firstChild.setAttribute("data-rest", texts.slice(1).join("\n"));
+  return headings;
 }
 
 /** One chip for each status. A filter on status picks rows, and never hides a failure beside a pass. */

@@ -165,8 +165,8 @@ impl Status {
 
     /// CSS classes.
     fn style(self) -> String {
-        let style = self.state.words()[0];
-        if self.secondhand.is_some() { format!("{style} secondhand") } else { style.to_owned() }
+        let extras = [self.secondhand.map(|_| " secondhand"), self.expected.then_some(" expected")];
+        std::iter::once(self.state.words()[0]).chain(extras.into_iter().flatten()).collect()
     }
 }
 

@@ -171,8 +171,8 @@ fn a_cell_opens_by_keyboard_and_by_link() {
         browser.texts("dialog article")
     };
     let both = open(record.cells.last().unwrap());
-    assert_has(&both[0], &["works on GPU", "bench-07"]);
-    assert_has(&both[1], &["timeout", "rack9", "6.16.13"]);
+    assert_has(&both[1], &["works on GPU", "bench-07"]);
+    assert_has(&both[0], &["timeout", "rack9", "6.16.13"]);
     let posing = record.cells.iter().find(|cell| cell.runtime.reported_gfx.is_some()).unwrap();
     assert_has(&open(posing)[0], &["The true target is gfx1031, but the runtime reported gfx1030"]);
     let read = record.cells.iter().find(|cell| !cell.static_support.is_empty()).unwrap();

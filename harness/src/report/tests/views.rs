@@ -84,7 +84,7 @@ fn a_sample_of_an_astronomical_matrix_is_never_listed() {
         record.run.axes.push(axis(&name, AxisKind::Env, &[0, 1, 2]));
     }
     record.run.matrix_cells = 8.0 * 3f64.powi(100);
-    assert_has(&Site::of(&record).read("summary.md"), &["e48 of the matrix's cells not run"]);
+    assert_has(&reply(&record, &[], &Rules::builtin()), &["e48 of the matrix's cells not run"]);
 }
 
 proptest! {
