@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::facts::OVERRIDE;
-use super::torch_builds::{self, RECENT_INDEX, THEROCK};
+use super::torch_builds::{self, Build, RECENT_INDEX, THEROCK};
 use super::{Report, known};
 use crate::knowledge::targets::Targets;
 
@@ -229,20 +229,25 @@ impl Writer<'_> {
                     "{version} does not name one published wheel, so its entry is a guess."
                 ));
             }
-            if builds.iter().all(|known: &torch_builds::Build| known.version != build.version) {
-                builds.push(build);
+            // A nightly's version is often cut short. Without its local part it matches some nightly.
+            let public = build.version.split_once('+').filter(|_| !build.exact);
+            let loose = public.map(|(public, _)| Build { version: public.to_owned(), ..build.clone() });
+            for build in [build].into_iter().chain(loose) {
+                if builds.iter().all(|known: &Build| known.version != build.version) {
+                    builds.push(build);
+                }
             }
         }
         self.line("torch = [");
         for build in &builds {
             let (version, pre) = (quoted(&build.version), if build.pre { ", pre = true" } else { "" });
             self.line(&format!("  {{ version = {version}, index = {}{pre} }},", quoted(&build.index)));
-            // TheRock has one index for each family of targets.
+            // TheRock's wheels are for one family of targets each.
             let has_family = |name: &String| {
                 name == "host" || self.targets.get(name).is_some_and(|target| target.family.is_some())
             };
             let without: Vec<String> = self.gfx.iter().filter(|name| !has_family(name)).cloned().collect();
-            if build.index == THEROCK && !without.is_empty() {
+            if build.index.starts_with(THEROCK) && !without.is_empty() {
                 self.excluded.push([("gfx", list(&without)), ("torch", version)]);
             }
         }

@@ -118,10 +118,8 @@ fn versions(line: &Line, claims: &mut Claims) {
                 "rocm" if regex!(r"\.\d{5}$").is_match(numbers) => {}
                 "rocm" => claims.add(Subject::Rocm, numbers, trust, line),
                 "amdgpu" | "amdgpu-dkms" | "kmd" => claims.add(Subject::Driver, numbers, trust, line),
-                name if name.ends_with("driver") => {
-                    if known::is_driver_version(numbers) {
-                        claims.add(Subject::Driver, numbers, trust, line);
-                    }
+                name if name.ends_with("driver") && known::is_driver_version(numbers) => {
+                    claims.add(Subject::Driver, numbers, trust, line);
                 }
                 name if known::package(name).is_some() => claims.package(name, version, trust, line),
                 _ => {}

@@ -14,8 +14,9 @@ pub fn read(paste: &Paste, claims: &mut Claims) {
             last_unset.extend(found[1].split(' ').map(|name| (name.to_owned(), line.number)));
         }
         // "# " is a comment in a script, and root's prompt before a command elsewhere.
-        let is_comment = regex!(r"^# *(?:export|os\.|set )|^//").is_match(&line.text);
-        if !is_comment && !(line.in_script && line.text.starts_with('#')) {
+        let is_comment = regex!(r"^# *(?:export|os\.|set )|^//").is_match(&line.text)
+            || (line.in_script && line.text.starts_with('#'));
+        if !is_comment {
             variables(line, claims);
             installs(line, claims);
             images(line, claims);

@@ -23,7 +23,7 @@ const PYTORCH_BUILDS: &[(u32, &[&str])] = &[
 pub const RECENT_INDEX: &str = "pytorch-rocm7.2";
 pub const THEROCK: &str = "therock";
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Build {
     pub version: String,
     pub index: String,
@@ -38,8 +38,11 @@ pub fn reported(version: &str, rocm: Option<&str>) -> Build {
     let build = |index: String, pre, exact| Build { version: version.to_owned(), index, pre, exact };
     let is_final = regex!(r"^[\d.]+$").is_match(public);
     let is_nightly = public.contains(".dev");
+    let is_recent = local.strip_prefix("rocm").and_then(major_minor) >= Some((7, 15));
     if regex!(r"^rocm(?:sdk\d{8}|\d+\.\d+\.\d+(?:a|rc)\d{8})").is_match(local) {
-        build(THEROCK.to_owned(), true, true)
+        build(if is_recent { "therock-nightly" } else { THEROCK }.to_owned(), true, true)
+    } else if is_recent && regex!(r"^rocm\d+\.\d+\.\d+$").is_match(local) {
+        build("therock-stable".to_owned(), !is_final, true)
     } else if let Some(found) = regex!(r"^rocm(\d+\.\d+)(?:\.0|(\.\d+))\.(?:lw\.)?git").captures(local) {
         let patch = found.get(2).map_or("", |patch| patch.as_str());
         build(format!("radeon-{}{patch}", &found[1]), !is_final, true)
