@@ -6,16 +6,32 @@
 mod blame;
 mod cli;
 mod covering;
+mod engine;
+mod environment;
 mod exit;
 mod explain;
 mod gpu;
 mod import;
+mod index;
 mod input;
 mod inspect;
+mod interrupt;
 mod knowledge;
+mod matrix;
+mod memo;
 mod model;
+mod plan;
 mod report;
+mod runner;
+mod runtime;
 mod secrets;
+mod shell;
+mod spec;
+mod store;
+mod supervise;
+mod template;
+mod units;
+mod verdict;
 
 pub use cli::run_cli;
 

@@ -33,6 +33,11 @@ pub fn is_secret_name(name: &str) -> bool {
     name.split('_').any(|word| words.contains(&word)) || name.ends_with("_KEY")
 }
 
+/// A single character is a switch, whatever its variable is called.
+pub fn is_secret_variable(name: &str, value: &str) -> bool {
+    is_secret_name(name) && value.len() > 1
+}
+
 /// Masks what is a credential by its shape: a URL's login or signature, and well-known tokens.
 pub fn redact(text: &str) -> Cow<'_, str> {
     let mut text = Cow::Borrowed(text);
@@ -89,6 +94,18 @@ impl Secrets {
             }
         }
         text
+    }
+
+    /// Masks a credential of any length, where the variable's name gives it away.
+    pub fn redact_variable(&self, name: &str, value: &str) -> String {
+        if is_secret_variable(name, value) { MASK.to_owned() } else { self.redact(value) }
+    }
+
+    /// For a file's content. One that is not text is left as it is.
+    pub fn redact_base64(&self, encoded: &str) -> String {
+        use base64::prelude::*;
+        let text = BASE64_STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        text.map_or(encoded.to_owned(), |text| BASE64_STANDARD.encode(self.redact(&text)))
     }
 }
 

@@ -2,8 +2,15 @@
 
 mod explain;
 mod import;
+mod init;
 mod inspect;
+mod options;
 mod output;
+mod plan;
+mod progress;
+mod report;
+mod run;
+mod session;
 
 use std::process::ExitCode;
 
@@ -20,6 +27,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a commented first matrix
+    Init(init::Args),
+    /// List a matrix's cells
+    Plan(plan::Args),
+    /// Run a matrix's cells, then write the report
+    Run(run::Args),
+    /// Write the report of a stored run
+    Report(report::Args),
+    /// Print the JSON Schema of a matrix file, for editors
+    Schema,
     /// Turn a pasted bug report into a matrix
     Import(import::Args),
     /// Name the failure in a log
@@ -33,6 +50,11 @@ enum Command {
 impl Command {
     fn execute(self) -> anyhow::Result<Exit> {
         match self {
+            Command::Init(args) => init::execute(args),
+            Command::Plan(args) => plan::execute(args),
+            Command::Run(args) => run::execute(args),
+            Command::Report(args) => report::execute(args),
+            Command::Schema => init::print_schema(),
             Command::Import(args) => import::execute(args),
             Command::Explain(args) => explain::execute(args),
             Command::Inspect(args) => inspect::execute(args),
@@ -52,7 +74,10 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
 /// Runs the command that the process's arguments name, and returns its exit status.
 pub fn run_cli() -> ExitCode {
     let exit = Cli::parse().command.execute().unwrap_or_else(|error| {
-        output::message(format_args!("error: {error:#}"));
+        if crate::interrupt::requested() {
+            return Exit::Interrupted;
+        }
+        output::message(crate::secrets::redact(&format!("error: {error:#}")));
         Exit::of_error(&error)
     });
     ExitCode::from(exit as u8)

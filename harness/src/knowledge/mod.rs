@@ -1,6 +1,7 @@
 //! Knowledge is data: each TOML file in `harness/data/` can be extended by one of the same name
 //! in the user's configuration folder.
 
+pub mod indexes;
 mod products;
 pub mod targets;
 

@@ -37,7 +37,7 @@ pub struct Package {
     pub name: String,
     pub version: String,
     pub origin: Origin,
-    /// The file or repository, without credentials. For a local file, its name alone.
+    /// The file or repository, without credentials.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,4 +72,6 @@ pub enum Origin {
     Git,
     /// Already in the image, and used as it is.
     Image,
+    /// Put there by a set-up step.
+    Setup,
 }

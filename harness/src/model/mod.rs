@@ -35,3 +35,9 @@ pub fn sha256_hex(bytes: &[u8]) -> String {
     let nibbles = sha2::Sha256::digest(bytes).into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
     nibbles.map(|nibble| char::from(b"0123456789abcdef"[usize::from(nibble)])).collect()
 }
+
+/// Sixteen hex digits that no other process or call will produce.
+pub fn unique_id() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()))
+}

@@ -1,13 +1,38 @@
 //! A scratch folder in which to run the binary.
 #![allow(dead_code)]
 
+pub mod docker;
+pub mod results;
+pub mod server;
 pub mod topology;
+pub mod wheels;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+pub const ENGINES: [&str; 2] = ["local", "docker"];
+
+/// Waits for something that must come; the limit only keeps a broken test from hanging.
+#[track_caller]
+pub fn wait_until(what: &str, mut has_come: impl FnMut() -> bool) {
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(180);
+    while !has_come() {
+        assert!(std::time::Instant::now() < deadline, "never saw {what}");
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+}
+
+/// Whether any process's command line holds `text`, in a container of this host or not.
+pub fn is_running(text: &str) -> bool {
+    let command_lines = std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| std::fs::read(entry.path().join("cmdline")).ok());
+    command_lines.into_iter().any(|line| String::from_utf8_lossy(&line).contains(text))
 }
 
 pub struct Project {
@@ -39,7 +64,43 @@ impl Project {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gfxmatrix"));
         command.args(shlex::split(arguments).unwrap()).current_dir(self.dir.path());
+        // Tests share one cache, apart from the user's; everything else is the project's own.
+        command.env("GFXMATRIX_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
         command
+            .env("GFXMATRIX_VOLUME", "gfxmatrix-test-cache")
+            .env("GFXMATRIX_DEFAULT_IMAGE", docker::BASE_IMAGE);
+        command.env("GFXMATRIX_CONFIG", self.path("config")).env("GFXMATRIX_LEASES", self.path("leases"));
+        command.env("GFXMATRIX_SYSROOT", self.path("sysroot")).env_remove("GITHUB_STEP_SUMMARY");
+        command
+    }
+
+    /// `run m.toml --out out` on an engine, with more `flags`.
+    pub fn run_command(&self, engine: &str, flags: &str) -> Command {
+        if engine == "docker" {
+            docker::ensure_base_image();
+        }
+        self.command(&format!("run m.toml --out out --engine {engine} {flags}"))
+    }
+
+    pub fn run_matrix(&self, engine: &str, flags: &str) -> Ran {
+        Ran::of(&mut self.run_command(engine, flags))
+    }
+
+    pub fn results(&self) -> results::Results {
+        results::Results(serde_json::from_str(&self.read("out/results.json")).unwrap())
+    }
+
+    pub fn log(&self, cell: &serde_json::Value) -> String {
+        self.read(&format!("out/{}", cell["log"].as_str().unwrap()))
+    }
+
+    /// The files under these folders that hold `text`.
+    pub fn files_holding(&self, folders: &[&str], text: &str) -> Vec<PathBuf> {
+        let entries = folders.iter().flat_map(|folder| walkdir::WalkDir::new(self.path(folder)));
+        let holds = |path: &PathBuf| {
+            std::fs::read(path).is_ok_and(|bytes| memchr::memmem::find(&bytes, text.as_bytes()).is_some())
+        };
+        entries.map(|entry| entry.unwrap().into_path()).filter(holds).collect()
     }
 
     pub fn run(&self, arguments: &str) -> Ran {

@@ -1,0 +1,91 @@
+"""Serves the harness for one image: runs uv, receives files and builds environments.
+
+Requests and answers are JSON lines on stdin and stdout, matched by `id`. When stdin closes the
+harness is gone, and everything started here is killed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from typing import Any, Callable
+
+import process_tree
+import uploads
+from cache import Cache
+from environments import Environments
+from interpreter import describe
+from uv_tool import Uv
+
+
+class Builder:
+    def __init__(self, start: dict[str, Any], scratch: str) -> None:
+        self.cache = Cache(start["cache"])
+        self.uv = Uv(self.cache, scratch, start["env"], start["certificates"], start["netrc"])
+        environments = Environments(self.cache, self.uv)
+        self.operations: dict[str, Callable[..., object]] = {
+            "python": self.python,
+            "uv": self.uv.run,
+            "missing": lambda paths: [path for path in paths if not os.path.exists(path)],
+            "link_tree": uploads.link_tree,
+            "ready": environments.ready,
+            "install": environments.install,
+            "seal": environments.seal,
+            "abandon": environments.abandon,
+        }
+        self.output = threading.Lock()
+
+    def python(self, executable: str) -> object:
+        import subprocess
+
+        script = os.path.join(os.path.dirname(__file__), "interpreter.py")
+        return json.loads(subprocess.check_output([executable, "-I", script], stdin=subprocess.DEVNULL))
+
+    def answer(self, request_id: int, operation: Callable[..., object], arguments: dict[str, Any]) -> None:
+        try:
+            answer = {"id": request_id, "ok": operation(**arguments)}
+        except Exception as error:
+            answer = {"id": request_id, "error": f"{type(error).__name__}: {error}"}
+        with self.output, contextlib.suppress(BrokenPipeError):
+            sys.stdout.buffer.write(json.dumps(answer).encode() + b"\n")
+            sys.stdout.buffer.flush()
+
+    def greeting(self) -> object:
+        # Cells see the cache read-only, and would compile the supervisor each time.
+        import observe  # noqa: F401
+        import supervise  # noqa: F401
+
+        return {
+            "python": describe(),
+            "has_git": bool(shutil.which("git")),
+            "certificates": self.uv.certificates,
+        }
+
+
+def serve(start: dict[str, Any]) -> None:
+    process_tree.adopt_orphans()
+    scratch = tempfile.mkdtemp(prefix="gfxmatrix-")
+    try:
+        builder = Builder(start, scratch)
+        builder.answer(0, builder.greeting, {})
+        for line in sys.stdin.buffer:
+            if not line.endswith(b"\n"):
+                break
+            request = json.loads(line)
+            if request["op"] == "put":
+                # The file's bytes follow its request, so no other line may be read meanwhile.
+                builder.answer(request["id"], uploads.put, {"source": sys.stdin.buffer, **request["args"]})
+            else:
+                job = (request["id"], builder.operations[request["op"]], request["args"])
+                threading.Thread(target=builder.answer, args=job, daemon=True).start()
+    except Exception as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
+    finally:
+        process_tree.kill_descendants()
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)

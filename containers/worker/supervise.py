@@ -1,0 +1,189 @@
+"""Runs one probe or set-up step, and says exactly how it ended.
+
+The job is a JSON line on stdin. The probe's output goes to stderr, and our own JSON lines to stdout.
+When stdin closes the harness is gone or has cancelled, and the probe's whole tree is killed.
+"""
+
+from __future__ import annotations
+
+import binascii
+import json
+import os
+import resource
+import select
+import signal
+import sys
+import time
+
+import process_tree
+from observe import Observer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+INHERITED = "{{ inherited }}"
+FIRST_SAMPLE_SECONDS, LAST_SAMPLE_SECONDS = 0.02, 0.25
+
+
+def _say(**message: object) -> None:
+    os.write(1, json.dumps(message).encode() + b"\n")
+
+
+def _probe_env(job: dict[str, Any], scratch: str) -> dict[str, str]:
+    env = dict(os.environ)
+    # Python adds this to its own variables when the image names no locale.
+    if b"LC_CTYPE=" not in _own_first_env():
+        env.pop("LC_CTYPE", None)
+    env.update(HOME=os.path.join(scratch, "home"), TMPDIR=os.path.join(scratch, "tmp"))
+    if job["venv"]:
+        env["VIRTUAL_ENV"] = job["venv"]
+    env["PATH"] = os.pathsep.join([*job["path"], env.get("PATH", os.defpath)])
+    for name, value in job["env"].items():
+        if value is None:
+            env.pop(name, None)
+        elif INHERITED in value:
+            env[name] = value.replace(INHERITED, env.get(name, "")).strip(": ")
+        else:
+            env[name] = value
+    return env
+
+
+def _own_first_env() -> bytes:
+    with open("/proc/self/environ", "rb") as file:
+        return file.read()
+
+
+def _start(argv: list[str], env: dict[str, str]) -> tuple[int, str]:
+    """The probe's pid, and why it could not be started, if so."""
+    failure_read, failure_write = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        try:
+            os.setsid()
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            os.dup2(2, 1)
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+            _volunteer_for_the_oom_killer()
+            os.execvpe(argv[0], argv, env)
+        except BaseException as error:
+            os.write(failure_write, f"cannot start {argv[0]}: {getattr(error, 'strerror', error)}".encode())
+        finally:
+            os._exit(127)
+    os.close(failure_write)
+    with open(failure_read, "rb") as failure:
+        return pid, failure.read().decode(errors="replace")
+
+
+def _volunteer_for_the_oom_killer() -> None:
+    try:
+        with open("/proc/self/oom_score_adj", "w") as score:
+            score.write("1000")
+    except OSError:
+        pass
+
+
+def _oom_kills() -> int:
+    for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
+        try:
+            with open(path) as file:
+                return next((int(line.split()[1]) for line in file if line.startswith("oom_kill ")), 0)
+        except OSError:
+            continue
+    return 0
+
+
+def _wait(pid: int, seconds: float, observer: Observer, woken: int) -> int | None:
+    """The probe's wait status, or null when its time ran out."""
+    deadline = time.monotonic() + seconds
+    pause = FIRST_SAMPLE_SECONDS
+    while True:
+        ended, status = os.waitpid(-1, os.WNOHANG)
+        if ended == pid:
+            return status
+        left = deadline - time.monotonic()
+        if left <= 0:
+            return None
+        if ended:
+            continue
+        readable = select.select([0, woken], [], [], min(pause, left))[0]
+        if 0 in readable and not os.read(0, 4096):
+            raise EOFError
+        if woken in readable:
+            os.read(woken, 4096)
+        else:
+            observer.sample(process_tree.descendants())
+            pause = min(pause * 1.3, LAST_SAMPLE_SECONDS)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"SIG{number}"
+
+
+def _run(job: dict[str, Any], scratch: str) -> None:
+    for folder in ("home", "tmp", "work"):
+        os.mkdir(os.path.join(scratch, folder))
+    os.chdir(os.path.join(scratch, "work"))
+    for name, content in job["files"].items():
+        with open(name, "wb") as file:
+            file.write(binascii.a2b_base64(content))
+        os.chmod(name, 0o755)
+    env = _probe_env(job, scratch)
+    observer = Observer(scratch, env, job["gpu"])
+    env.update(observer.extra_env())
+
+    woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    started = time.monotonic()
+    pid, not_started = _start(job["argv"], env)
+    _say(event="started", pid=pid)
+    status = _wait(pid, job["seconds"], observer, woken)
+    seconds = time.monotonic() - started
+    if status is None:
+        observer.sample(process_tree.descendants())
+    all_died = process_tree.kill_descendants()
+    killed_by = os.WTERMSIG(status) if status is not None and os.WIFSIGNALED(status) else None
+    disk = os.statvfs(scratch)
+    _say(
+        event="ended",
+        exit_code=os.WEXITSTATUS(status) if status is not None and os.WIFEXITED(status) else None,
+        signal=killed_by and _signal_name(killed_by),
+        timed_out=status is None,
+        out_of_memory=process_tree.OWN_NAMESPACE and status != 0 and _oom_kills() > 0,
+        not_started=not_started or None,
+        stuck=not all_died,
+        free_disk_bytes=disk.f_bavail * disk.f_frsize,
+        seconds=seconds,
+        runtime=observer.facts(),
+    )
+
+
+def main() -> None:
+    process_tree.adopt_orphans()
+    line = sys.stdin.buffer.readline()
+    if not line.endswith(b"\n"):
+        return
+    job = json.loads(line)
+    scratch = os.path.join(job["scratch"], f"gfxmatrix-{os.urandom(5).hex()}")
+    for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        os.mkdir(scratch, 0o700)
+        _run(job, scratch)
+    except (EOFError, BrokenPipeError, KeyboardInterrupt):
+        process_tree.kill_descendants()
+    except Exception as error:
+        process_tree.kill_descendants()
+        _say(event="broke", message=f"{type(error).__name__}: {error}")
+    finally:
+        if not process_tree.OWN_NAMESPACE:
+            import shutil
+
+            shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)

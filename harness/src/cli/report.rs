@@ -1,0 +1,85 @@
+//! `gfxmatrix report`: renders a stored run.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::options::StoreArgs;
+use super::output;
+use crate::exit::{BadInput, Exit};
+use crate::explain::Rules;
+use crate::model::RunRecord;
+use crate::report;
+use crate::store::{Purpose, Run, Store};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    store: StoreArgs,
+    /// The run's id, or a matrix's name for its last run [default: the last run]
+    #[arg(long, value_name = "RUN")]
+    run: Option<String>,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+#[derive(clap::Args)]
+pub struct OutputArgs {
+    /// The folder for index.html, results.json and the rest of the report
+    #[arg(long, value_name = "DIR", default_value = "report")]
+    pub out: PathBuf,
+    /// Leave home paths and host names out of the report
+    #[arg(long)]
+    pub publish: bool,
+    /// Print results.json instead of the summary
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl OutputArgs {
+    /// Finds out before a long run, not after it, that the report cannot be written.
+    pub fn check(&self) -> Result<(), BadInput> {
+        let writable = std::fs::create_dir_all(&self.out).and_then(|()| tempfile::tempfile_in(&self.out));
+        writable.map(drop).map_err(|error| {
+            BadInput::new(format!("cannot write in {}: {error}", self.out.display()))
+                .hint("choose another --out")
+        })
+    }
+
+    pub fn write(&self, store: &Store, run: &Run, record: &RunRecord, rules: &Rules) -> Result<()> {
+        let input = report::Input {
+            record,
+            history: &store.history(run)?,
+            rules,
+            log_root: store.dir(),
+            publish: self.publish,
+        };
+        let causes = report::write(&input, &self.out)
+            .with_context(|| format!("cannot write the report in {}", self.out.display()))?;
+        let summary = report::terminal_summary(record, &causes);
+        if self.json {
+            let mut results = std::fs::File::open(self.out.join("results.json"))?;
+            output::stream(|out| std::io::copy(&mut results, out).map(drop))?;
+            output::message(summary.trim_end());
+        } else {
+            output::data(summary.trim_end())?;
+        }
+        output::message(format_args!("report: {}", self.out.join("index.html").display()));
+        Ok(())
+    }
+}
+
+pub fn execute(args: Args) -> Result<Exit> {
+    let store = Store::open_existing(&args.store.store)?;
+    let is_wanted =
+        |run: &Run| args.run.as_ref().is_none_or(|name| run.info.id == *name || run.info.matrix == *name);
+    let mut runs = store.runs(Purpose::Run, None)?;
+    runs.extend(store.runs(Purpose::Search, None)?);
+    let run = runs.into_iter().find(is_wanted).ok_or_else(|| {
+        let named = args.run.as_ref().map_or(String::new(), |name| format!(" `{name}`"));
+        BadInput::new(format!("the store has no run{named}")).hint("a run's id is in its results.json")
+    })?;
+    args.output.check()?;
+    args.output.write(&store, &run, &store.load(&run)?, &Rules::load(&[])?)?;
+    Ok(Exit::Success)
+}

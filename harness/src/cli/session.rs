@@ -1,0 +1,203 @@
+//! What every command that runs cells sets up: the matrix, an engine and the runner.
+
+use std::cell::OnceCell;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use pep440_rs::Version;
+
+use super::progress::Progress;
+use crate::engine::{Engine, Gpus, Machine, Pool};
+use crate::environment::Provisioner;
+use crate::exit::BadInput;
+use crate::explain::Rules;
+use crate::index::{Client, HostSettings};
+use crate::knowledge::targets::is_target_name;
+use crate::matrix::{Lookup, Matrix};
+use crate::model::{RunInfo, unique_id};
+use crate::runner::Runner;
+use crate::runtime::docker::{self, Docker, Endpoint, Pull};
+use crate::runtime::local::Local;
+use crate::secrets::Secrets;
+use crate::spec::{Index, Install, Program};
+use crate::store::Store;
+use crate::{interrupt, plan};
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum EngineKind {
+    /// One container for each cell
+    #[default]
+    Docker,
+    /// Plain processes on this machine
+    Local,
+}
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Engine")]
+pub struct EngineArgs {
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub engine: EngineKind,
+    /// How many cells run at once [default: one for each core, and one for each GPU]
+    #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub jobs: Option<u16>,
+    /// The image for a matrix that names none [default: python:3.12-slim-bookworm]
+    #[arg(long, value_name = "IMAGE", env = "GFXMATRIX_DEFAULT_IMAGE")]
+    pub default_image: Option<String>,
+    #[arg(long, value_enum, default_value_t)]
+    pub pull: Pull,
+    /// Schedule as if the host had this GPU, and pass no device; results are marked simulated
+    #[arg(long, value_name = "GFX", value_parser = target, value_delimiter = ',')]
+    pub simulate: Vec<String>,
+    /// How many cells may share one GPU
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=64))]
+    pub cells_per_gpu: u32,
+}
+
+pub fn target(text: &str) -> Result<String, &'static str> {
+    Some(text.to_ascii_lowercase())
+        .filter(|name| is_target_name(name))
+        .ok_or("write a target such as gfx1031")
+}
+
+impl EngineArgs {
+    fn gpus(&self, is_this_machine: bool) -> Gpus {
+        match is_this_machine {
+            true => Gpus::of_this_machine(&self.simulate, self.cells_per_gpu),
+            false => Gpus::simulated(&self.simulate, self.cells_per_gpu),
+        }
+    }
+
+    pub fn machine(&self, index: &Arc<Client>, secrets: &Arc<Secrets>) -> Result<Machine> {
+        let provisioner = |runtime| Provisioner::new(runtime, Arc::clone(index), Arc::clone(secrets));
+        let local = || anyhow::Ok(provisioner(Box::new(Local::new()?)));
+        let (main, beside, is_this_machine) = match self.engine {
+            EngineKind::Local => (local()?, None, true),
+            EngineKind::Docker => {
+                let endpoint = Endpoint::from_environment()?;
+                let options = docker::Options { default_image: self.default_image.clone(), pull: self.pull };
+                let main = provisioner(Box::new(Docker::connect(&endpoint, options)?));
+                (main, endpoint.is_local().then(local).transpose()?, endpoint.is_local())
+            }
+        };
+        Ok(Machine {
+            main,
+            beside,
+            gpus: self.gpus(is_this_machine),
+            jobs: self.jobs.map(usize::from),
+            secrets: Arc::clone(secrets),
+        })
+    }
+
+    /// The flags that a cell needs again in order to run the same way.
+    pub fn for_rerun(&self) -> Vec<String> {
+        let mut flags = Vec::new();
+        match (self.engine, &self.default_image) {
+            (EngineKind::Local, _) => flags.extend(["--engine", "local"]),
+            (_, Some(image)) => flags.extend(["--default-image", image]),
+            _ => {}
+        }
+        flags.extend(self.simulate.iter().flat_map(|target| ["--simulate", target]));
+        flags.into_iter().map(String::from).collect()
+    }
+}
+
+/// Answers a matrix's questions from the host's indexes and GPUs.
+pub struct World<'a> {
+    engine: &'a EngineArgs,
+    index: OnceCell<Arc<Client>>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(engine: &'a EngineArgs) -> World<'a> {
+        World { engine, index: OnceCell::new() }
+    }
+
+    pub fn index(&self) -> &Arc<Client> {
+        self.index.get_or_init(|| Arc::new(Client::new(HostSettings::read())))
+    }
+
+    /// The host's credentials, added to the matrix's.
+    pub fn secrets(&self, mut secrets: Secrets) -> Arc<Secrets> {
+        self.index().settings.add_secrets(&mut secrets);
+        Arc::new(secrets)
+    }
+}
+
+impl Lookup for World<'_> {
+    fn releases(&self, package: &str, index: Option<&Index>, install: &Install) -> Result<Vec<Version>> {
+        let client = self.index();
+        let indexes = index.map_or_else(|| client.settings.all_indexes(install), |index| vec![index.clone()]);
+        let listed = indexes
+            .iter()
+            .filter(|index| !index.url.contains("{{"))
+            .map(|index| client.releases(package, index));
+        Ok(listed.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn host_targets(&self) -> Result<Vec<String>> {
+        let is_this_machine =
+            self.engine.engine == EngineKind::Local || Endpoint::from_environment()?.is_local();
+        Ok(self.engine.gpus(is_this_machine).found().gpus.iter().map(|gpu| gpu.target.clone()).collect())
+    }
+}
+
+/// A matrix with all that is needed to run its cells.
+pub struct Session {
+    pub engine: Box<dyn Engine>,
+    pub store: Store,
+    pub rules: Rules,
+    pub secrets: Arc<Secrets>,
+    pub progress: Progress,
+    rerun: Vec<String>,
+}
+
+impl Session {
+    /// Mistakes in the input are reported before the engine is asked for anything.
+    pub fn open(path: &Path, matrix: &Matrix, world: &World, store: &Path) -> Result<Session> {
+        let probes = matrix
+            .axes
+            .iter()
+            .flat_map(|axis| &axis.values)
+            .map(|value| &value.settings)
+            .chain([&matrix.base]);
+        if probes
+            .filter_map(|settings| settings.probe.as_ref())
+            .all(|probe| probe.program == Program::Missing)
+        {
+            let hint = "add [probes.NAME] with `builtin`, `script` or `command`";
+            return Err(BadInput::new(format!(
+                "{} has no probe, so there is nothing to run",
+                path.display()
+            ))
+            .hint(hint)
+            .into());
+        }
+        let (rules, store) = (Rules::load(&[])?, Store::open(store)?);
+        interrupt::listen()?;
+        let secrets = world.secrets(matrix.secrets.clone());
+        let engine = Box::new(Pool::new(vec![world.engine.machine(world.index(), &secrets)?]));
+        let command = ["gfxmatrix", "run", &path.to_string_lossy(), "--out", "rerun"].map(String::from);
+        let rerun = command.into_iter().chain(world.engine.for_rerun()).collect();
+        Ok(Session { engine, store, rules, secrets, progress: Progress::new(), rerun })
+    }
+
+    pub fn runner(&self) -> Runner<'_> {
+        let Session { engine, store, rules, secrets, progress, rerun } = self;
+        Runner { engine: &**engine, store, rules, secrets, rerun: rerun.clone(), listener: progress }
+    }
+}
+
+pub fn new_run_info(matrix: &Matrix) -> RunInfo {
+    let started = jiff::Timestamp::now();
+    RunInfo {
+        id: format!("{}-{}", started.strftime("%Y%m%d-%H%M%S"), &unique_id()[..8]),
+        matrix: matrix.name.clone(),
+        started,
+        harness_version: env!("CARGO_PKG_VERSION").to_owned(),
+        axes: matrix.axis_infos(),
+        excluded: matrix.excluded.iter().map(|rule| rule.labels(&matrix.axes)).collect(),
+        matrix_cells: plan::product_size(matrix).min(f64::MAX),
+        ..Default::default()
+    }
+}

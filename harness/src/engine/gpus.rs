@@ -1,0 +1,137 @@
+//! A host's GPUs as the scheduler sees them: which may take a cell, and how a cell gets one.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::gpu::lease::{Lease, Leases};
+use crate::gpu::{self, Discovery};
+use crate::model::Gpu;
+use crate::runtime::Devices;
+use crate::spec::CellSpec;
+
+pub struct Gpus {
+    found: Discovery,
+    /// The folder that holds `dev/`; null when no device is passed.
+    root: Option<PathBuf>,
+    leases: Leases,
+    pub cells_per_gpu: u32,
+}
+
+/// The GPUs that one cell has for as long as this lives.
+#[derive(Default)]
+pub struct Grant {
+    /// The first is the one of the cell's target.
+    pub gpus: Vec<Gpu>,
+    _lease: Option<Lease>,
+}
+
+impl Gpus {
+    /// This machine's GPUs, or with `simulated` targets those instead.
+    pub fn of_this_machine(simulated: &[String], cells_per_gpu: u32) -> Gpus {
+        if !simulated.is_empty() {
+            return Gpus::simulated(simulated, cells_per_gpu);
+        }
+        let root = std::env::var_os("GFXMATRIX_SYSROOT")
+            .filter(|root| !root.is_empty())
+            .map_or("/".into(), PathBuf::from);
+        let root = std::path::absolute(&root).unwrap_or(root);
+        Gpus {
+            found: gpu::discover(&root),
+            root: Some(root),
+            leases: Leases::new(Leases::default_dir()),
+            cells_per_gpu,
+        }
+    }
+
+    pub fn simulated(targets: &[String], cells_per_gpu: u32) -> Gpus {
+        // Far from any real render node, so that a simulation never holds up a real GPU.
+        const FIRST_MINOR: u32 = 1 << 20;
+        let gpu = |(index, target): (u32, &String)| Gpu {
+            target: target.clone(),
+            node: index + 1,
+            index,
+            render_minor: FIRST_MINOR + index,
+            simulated: true,
+            ..Default::default()
+        };
+        let found = Discovery { gpus: (0..).zip(targets).map(gpu).collect(), ..Default::default() };
+        Gpus { found, root: None, leases: Leases::new(Leases::default_dir()), cells_per_gpu }
+    }
+
+    pub fn found(&self) -> &Discovery {
+        &self.found
+    }
+
+    pub fn of_target<'a>(&'a self, target: &'a str) -> impl Iterator<Item = &'a Gpu> {
+        self.found.gpus.iter().filter(move |gpu| gpu.target == target)
+    }
+
+    pub fn why_lacking(&self, target: &str) -> String {
+        let mut targets: Vec<&str> = self.found.gpus.iter().map(|gpu| gpu.target.as_str()).collect();
+        targets.sort_unstable();
+        targets.dedup();
+        let reason = match targets[..] {
+            [] if self.found.wsl => {
+                "this host is WSL, whose /dev/dxg is not supported; use native Linux".to_owned()
+            }
+            [] if target == "host" => "this host has no AMD GPU".to_owned(),
+            [] => format!("no {target} GPU: this host has no AMD GPU"),
+            _ => format!("no {target} GPU: this host has {}", targets.join(", ")),
+        };
+        std::iter::once(&reason).chain(&self.found.notes).cloned().collect::<Vec<_>>().join("; ")
+    }
+
+    /// Null while the GPUs that the cell needs are busy, here or in another harness.
+    pub fn try_grant(&self, cell: &CellSpec) -> Result<Option<Grant>> {
+        if !cell.wants_gpu() {
+            return Ok(Some(Grant::default()));
+        }
+        for own in self.of_target(&cell.gfx) {
+            let others = self.found.gpus.iter().filter(|other| cell.container.all_gpus && *other != own);
+            let gpus: Vec<Gpu> = std::iter::once(own).chain(others).cloned().collect();
+            let minors: Vec<u32> = gpus.iter().map(|gpu| gpu.render_minor).collect();
+            let lease =
+                self.leases.try_acquire(&minors, self.cells_per_gpu, false).context("cannot lease a GPU")?;
+            if lease.is_some() {
+                return Ok(Some(Grant { gpus, _lease: lease }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What a container needs to reach the granted GPUs, and no others.
+    pub fn devices(&self, grant: &Grant) -> Devices {
+        let Some(root) = self.root.as_deref().filter(|_| !grant.gpus.is_empty()) else {
+            return Devices::default();
+        };
+        let render_nodes = grant.gpus.iter().map(|gpu| format!("/dev/dri/renderD{}", gpu.render_minor));
+        let on_host = |node: &str| root.join(Path::new(&node[1..])).to_string_lossy().into_owned();
+        let nodes =
+            std::iter::once("/dev/kfd".to_owned()).chain(render_nodes).map(|node| (on_host(&node), node));
+        let render_groups =
+            grant.gpus.iter().filter_map(|gpu| self.found.render_groups.get(&gpu.render_minor).copied());
+        let mut groups: Vec<u32> = render_groups.chain(self.found.kfd_group).collect();
+        groups.sort_unstable();
+        groups.dedup();
+        Devices { nodes: nodes.collect(), groups }
+    }
+
+    /// The same for a process with no container.
+    pub fn confine(&self, cell: &CellSpec, grant: &Grant, env: &mut BTreeMap<String, Option<String>>) {
+        const FILTER: &str = "ROCR_VISIBLE_DEVICES";
+        if self.root.is_none() || self.found.gpus.is_empty() || (cell.wants_gpu() && cell.container.all_gpus)
+        {
+            return;
+        }
+        // In a container the granted GPU is number 0, and the cell's own filter counts from there.
+        let keeps_it = env
+            .get(FILTER)
+            .and_then(Option::as_ref)
+            .is_none_or(|own| own.split(',').next().map(str::trim) == Some("0"));
+        let visible =
+            grant.gpus.first().filter(|_| keeps_it).map_or(String::new(), |gpu| gpu.index.to_string());
+        env.insert(FILTER.to_owned(), Some(visible));
+    }
+}

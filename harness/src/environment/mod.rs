@@ -1,0 +1,168 @@
+//! From what a cell asks for to an environment that exists: resolve, then install.
+
+mod builder;
+mod guard;
+mod install;
+mod lock;
+mod resolve;
+pub mod tools;
+mod uploads;
+mod uv;
+mod uv_project;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use self::builder::{Builder, Python};
+use crate::index::Client;
+use crate::memo::Memo;
+use crate::model::{Environment, Origin, Package};
+use crate::runtime::{Base, Runtime};
+use crate::secrets::Secrets;
+use crate::spec::{EnvironmentSpec, Source};
+
+/// An environment in which a probe can start.
+#[derive(Clone, Debug, Default)]
+pub struct Prepared {
+    pub environment: Arc<Environment>,
+    /// Covers the image, Python, every installed file and the set-up steps.
+    pub key: String,
+    pub base: Base,
+    /// The image's own Python, which runs the supervisor.
+    pub base_python: String,
+    pub python: String,
+    /// Null when the cell installs nothing, and so uses the image's Python as it is.
+    pub venv: Option<String>,
+    /// The folder of `python`'s own files: the venv, if there is one.
+    pub prefix: String,
+    pub site_packages: String,
+}
+
+/// The packages cannot be installed together here. Unlike an error, it is about the software.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    pub stage: String,
+    /// Null leaves the kind to the rules that read `log`.
+    pub kind: Option<String>,
+    pub log: String,
+}
+
+impl Refusal {
+    fn new(stage: &str, kind: Option<&str>, log: String) -> Refusal {
+        Refusal { stage: stage.to_owned(), kind: kind.map(str::to_owned), log }
+    }
+}
+
+/// `Err` is a fault of the harness, engine or network; a refusal is a finding.
+pub type Attempt<T> = Result<Result<T, Refusal>>;
+
+/// Makes environments on one runtime.
+pub struct Provisioner {
+    builders: Memo<Arc<Builder>>,
+    pythons: Memo<Result<Python, Refusal>>,
+    chosen: Memo<Result<Package, Refusal>>,
+    sealed: Memo<Result<install::Sealed, Refusal>>,
+    index: Arc<Client>,
+    secrets: Arc<Secrets>,
+    /// Last, since it waits for the builders' containers to be removed.
+    pub runtime: Box<dyn Runtime>,
+}
+
+/// One environment in the making.
+struct Site<'a> {
+    provisioner: &'a Provisioner,
+    spec: &'a EnvironmentSpec,
+    base: &'a Base,
+    builder: &'a Builder,
+    python: &'a Python,
+    say: &'a dyn Fn(&str),
+}
+
+impl Provisioner {
+    pub fn new(runtime: Box<dyn Runtime>, index: Arc<Client>, secrets: Arc<Secrets>) -> Provisioner {
+        let (builders, pythons, chosen, sealed) = Default::default();
+        Provisioner { runtime, index, secrets, builders, pythons, chosen, sealed }
+    }
+
+    /// With `locked`, installs exactly its packages and resolves nothing.
+    pub fn prepare(
+        &self,
+        spec: &EnvironmentSpec,
+        locked: Option<&Environment>,
+        say: &dyn Fn(&str),
+    ) -> Attempt<Prepared> {
+        self.at_site(spec, say, |site| {
+            let packages = match locked {
+                Some(locked) => locked
+                    .packages
+                    .iter()
+                    .filter(|package| !matches!(package.origin, Origin::Image | Origin::Setup))
+                    .cloned()
+                    .collect(),
+                None => match site.resolve()? {
+                    Ok(packages) => packages,
+                    Err(refusal) => return Ok(Err(refusal)),
+                },
+            };
+            site.install(packages)
+        })
+    }
+
+    /// What `prepare` would install, without installing it.
+    pub fn resolve(&self, spec: &EnvironmentSpec, say: &dyn Fn(&str)) -> Attempt<Environment> {
+        self.at_site(spec, say, |site| Ok(site.resolve()?.map(|packages| site.describe(packages))))
+    }
+
+    /// The base with more apt packages than `spec` asks for.
+    pub fn base_with(&self, spec: &EnvironmentSpec, more: &[&str], say: &dyn Fn(&str)) -> Result<Base> {
+        let apt: Vec<String> =
+            spec.install.apt.iter().cloned().chain(more.iter().map(|name| name.to_string())).collect();
+        self.runtime.image(&spec.image, &apt, &self.index.settings, say)
+    }
+
+    /// Forgets the builders, after the engine has restarted.
+    pub fn reset(&self) {
+        self.builders.clear();
+        self.sealed.clear();
+    }
+
+    fn at_site<T>(
+        &self,
+        spec: &EnvironmentSpec,
+        say: &dyn Fn(&str),
+        work: impl FnOnce(&Site) -> Attempt<T>,
+    ) -> Attempt<T> {
+        let mut base = self.base_with(spec, &[], say)?;
+        let mut builder = self.builder(&base)?;
+        let needs_git = spec.packages.values().any(|package| matches!(package.source, Source::Git { .. }))
+            || spec.install.requirements.iter().any(|requirement| requirement.contains("git+"));
+        if needs_git && !builder.has_git {
+            base = self.base_with(spec, &["git"], say)?;
+            builder = self.builder(&base)?;
+        }
+        let python = match &spec.python {
+            Some(wanted) if !builder.python.is(wanted) => self
+                .pythons
+                .get(&(&base.runnable, wanted), || uv::other_python(self, &builder, wanted, say))?,
+            _ => Ok(builder.python.clone()),
+        };
+        match python {
+            Ok(python) => {
+                work(&Site { provisioner: self, spec, base: &base, builder: &builder, python: &python, say })
+            }
+            Err(refusal) => Ok(Err(refusal)),
+        }
+    }
+
+    fn builder(&self, base: &Base) -> Result<Arc<Builder>> {
+        let start = || Builder::start(&*self.runtime, base, &self.index.settings).map(Arc::new);
+        let builder = self.builders.get(&base.runnable, start)?;
+        if builder.is_alive() {
+            return Ok(builder);
+        }
+        self.builders.forget(&base.runnable, |known| Arc::ptr_eq(known, &builder));
+        self.builders.get(&base.runnable, start)
+    }
+}

@@ -1,0 +1,266 @@
+//! From the packages that a cell names to exact files.
+//!
+//! A value is what the matrix wrote, whatever other packages require. Their pins are overridden
+//! only where they cannot be met, so that the rest of the environment is what pip would give.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+
+use super::uploads::Moved;
+use super::uv_project::{Request, Sources};
+use super::{Attempt, Site, guard, lock, uv};
+use crate::model::{Origin, Package};
+use crate::spec::{Index, PackageSpec, Source, requirement_name};
+
+/// Returns early with a refusal, as `?` does with an error.
+macro_rules! granted {
+    ($attempt:expr) => {
+        match $attempt? {
+            Ok(value) => value,
+            Err(refusal) => return Ok(Err(refusal)),
+        }
+    };
+}
+pub(super) use granted;
+
+/// A simple index's folder holds one folder for each package, and often a folder of files.
+const INDEX_DEPTH: usize = 4;
+
+impl Site<'_> {
+    pub(super) fn resolve(&self) -> Attempt<Vec<Package>> {
+        let mut moved = Moved::default();
+        let mut request = Request { pre_for_all: self.spec.install.pre, ..Default::default() };
+        let (mut fixed, mut chosen) = (BTreeMap::new(), Vec::new());
+        for (name, package) in &self.spec.packages {
+            request.pre_for.extend(package.pre.then(|| name.clone()));
+            match &package.source {
+                Source::Image | Source::Absent => request.excluded.push(name.clone()),
+                Source::Pinned => request.requirements.push(with_extras(name, package)),
+                Source::Latest | Source::Version(_)
+                    if package.index.is_some() || package.source == Source::Latest =>
+                {
+                    let choice = granted!(self.choose(name, package));
+                    fixed.insert(name, format!("{}==={}", with_extras(name, package), choice.version));
+                    chosen.extend(package.index.is_some().then_some(choice));
+                }
+                _ => _ = fixed.insert(name, self.requirement(name, package, &mut moved)?),
+            }
+        }
+        let has_a_value = |requirement: &&String| {
+            self.spec
+                .packages
+                .get(&requirement_name(requirement))
+                .is_some_and(|package| package.source != Source::Pinned)
+        };
+        let shared: Vec<&String> =
+            self.spec.install.requirements.iter().filter(|line| !has_a_value(line)).collect();
+        request.requirements.extend(fixed.values().chain(shared.iter().copied()).cloned());
+        if request.requirements.is_empty() {
+            return Ok(Ok(Vec::new()));
+        }
+        (self.say)(&format!("resolving {}", self.title()));
+        let sources = self.sources(&mut moved)?;
+        let fixed: Vec<String> = fixed.into_values().collect();
+
+        // Left free, a shared requirement would go back through its releases to suit an axis.
+        if !fixed.is_empty() && shared.iter().any(|line| !line.contains("==") && !line.contains('@')) {
+            let unbound = granted!(self.compile(
+                &sources,
+                &Request { overrides: fixed.clone(), ..request.clone() },
+                &moved,
+                &[]
+            ));
+            let is_shared = |package: &&Package| {
+                shared.iter().any(|line| !line.contains('@') && requirement_name(line) == package.name)
+            };
+            let pins = unbound
+                .iter()
+                .filter(is_shared)
+                .map(|package| format!("{}=={}", package.name, package.version));
+            request.requirements.extend(pins.collect::<Vec<_>>());
+        }
+        let mut packages = granted!(self.compile_overriding(&sources, &request, &fixed, &moved));
+        // A nightly index has only pre-releases, and uv prefers PyPI's stable placeholder to them.
+        if !request.pre_for.is_empty() && packages.iter().any(guard::is_placeholder) {
+            packages = granted!(self.compile_overriding(
+                &sources,
+                &Request { pre_for_all: true, ..request },
+                &fixed,
+                &moved
+            ));
+        }
+        // Another index may serve a different binary under the same version.
+        for choice in chosen {
+            match packages.iter_mut().find(|package| package.name == choice.name) {
+                Some(package) if package.version == choice.version => *package = choice,
+                _ => bail!("uv did not keep {} {}", choice.name, choice.version),
+            }
+        }
+        self.check_pinned_sources(&mut packages)
+            .map(|checked| checked.and_then(|()| guard::check(self.spec, &packages)).map(|()| packages))
+    }
+
+    /// With as few of the `fixed` values overriding other packages' pins as will do.
+    fn compile_overriding(
+        &self,
+        sources: &Sources,
+        request: &Request,
+        fixed: &[String],
+        moved: &Moved,
+    ) -> Attempt<Vec<Package>> {
+        let singly = fixed.iter().map(|one| vec![one.clone()]);
+        let mut tries = std::iter::once(Vec::new())
+            .chain(singly)
+            .chain((fixed.len() > 1).then(|| fixed.to_vec()))
+            .peekable();
+        loop {
+            let request = Request { overrides: tries.next().unwrap_or_default(), ..request.clone() };
+            match self.compile(sources, &request, moved, &[])? {
+                Err(conflict) if conflict.kind.is_none() && tries.peek().is_some() => {}
+                outcome => return Ok(outcome),
+            }
+        }
+    }
+
+    /// A `pinned` value with an index takes its version from the others, and its file from there.
+    fn check_pinned_sources(&self, packages: &mut [Package]) -> Attempt<()> {
+        for package in packages {
+            if let Some(spec) = self
+                .spec
+                .packages
+                .get(&package.name)
+                .filter(|spec| spec.source == Source::Pinned && spec.index.is_some())
+            {
+                let exact = PackageSpec { source: Source::Version(package.version.clone()), ..spec.clone() };
+                *package = granted!(self.choose(&package.name, &exact));
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// The file that a value means, on its own index alone and with no regard to other packages.
+    fn choose(&self, name: &str, package: &PackageSpec) -> Attempt<Package> {
+        let install = &self.spec.install;
+        let key = (&self.base.runnable, &self.python.executable, name, package, install);
+        self.provisioner.chosen.get(&key, || {
+            let mut moved = Moved::default();
+            let settings = &self.provisioner.index.settings;
+            let sources = match &package.index {
+                Some(index) => self.reachable_sources(vec![index.clone()], None, &mut moved)?,
+                None => self.reachable_sources(
+                    settings.extra_indexes(install),
+                    settings.default_index(install),
+                    &mut moved,
+                )?,
+            };
+            let bare = PackageSpec { extras: Vec::new(), ..package.clone() };
+            let requirements = vec![self.requirement(name, &bare, &mut moved)?];
+            let request =
+                Request { requirements, pre_for_all: package.pre || install.pre, ..Default::default() };
+            let mut found = granted!(self.compile(&sources, &request, &moved, &["--no-deps"]));
+            found.pop().map(Ok).ok_or_else(|| anyhow::anyhow!("uv resolved {name} to nothing"))
+        })
+    }
+
+    fn requirement(&self, name: &str, package: &PackageSpec, moved: &mut Moved) -> Result<String> {
+        let name = with_extras(name, package);
+        Ok(match &package.source {
+            Source::Version(version) => format!("{name}=={version}"),
+            Source::Url(url) => format!("{name} @ {}", self.reachable(url, 0, moved)?),
+            Source::Path(path) => {
+                let url = url::Url::from_file_path(path)
+                    .map_err(|()| anyhow::anyhow!("{} is not absolute", path.display()))?;
+                format!("{name} @ {}", self.reachable(url.as_str(), 0, moved)?)
+            }
+            Source::Git { url, rev, subdirectory } => {
+                let rev = rev.as_ref().map_or(String::new(), |rev| format!("@{rev}"));
+                let folder =
+                    subdirectory.as_ref().map_or(String::new(), |folder| format!("#subdirectory={folder}"));
+                format!("{name} @ git+{}{rev}{folder}", self.reachable(url, usize::MAX, moved)?)
+            }
+            Source::Latest | Source::Pinned | Source::Image | Source::Absent => name,
+        })
+    }
+
+    /// The values' own indexes first, since they hold what those values depend on.
+    pub(super) fn sources(&self, moved: &mut Moved) -> Result<Sources> {
+        let settings = &self.provisioner.index.settings;
+        let mut indexes: Vec<Index> = Vec::new();
+        let of_values = self.spec.packages.values().filter_map(|package| package.index.clone());
+        for index in of_values.chain(settings.extra_indexes(&self.spec.install)) {
+            if !indexes.contains(&index) {
+                indexes.push(index);
+            }
+        }
+        self.reachable_sources(indexes, settings.default_index(&self.spec.install), moved)
+    }
+
+    fn reachable_sources(
+        &self,
+        mut indexes: Vec<Index>,
+        default: Option<String>,
+        moved: &mut Moved,
+    ) -> Result<Sources> {
+        for index in &mut indexes {
+            index.url = self.reachable(&index.url, if index.flat { 1 } else { INDEX_DEPTH }, moved)?;
+        }
+        let default = default.map(|url| self.reachable(&url, INDEX_DEPTH, moved)).transpose()?;
+        Ok(Sources {
+            indexes,
+            default,
+            insecure_hosts: self.provisioner.index.settings.insecure_hosts.clone(),
+        })
+    }
+
+    fn compile(
+        &self,
+        sources: &Sources,
+        request: &Request,
+        moved: &Moved,
+        flags: &[&str],
+    ) -> Attempt<Vec<Package>> {
+        let command = [
+            "pip",
+            "compile",
+            "pyproject.toml",
+            "--format",
+            "pylock.toml",
+            "--python",
+            &self.python.executable,
+        ];
+        let (args, files) = ([&command, flags].concat(), sources.files_to_resolve(request));
+        let mut ended =
+            uv::run(self.provisioner, self.builder, &args, &files, self.spec.install.timeout_seconds)?;
+        ended.stderr = moved.in_text(&ended.stderr);
+        let mut packages = lock::read(&granted!(ended.judged("resolve")).stdout)?;
+        for url in packages.iter_mut().filter_map(|package| package.url.as_mut()) {
+            *url = moved.to_host(url);
+        }
+        Ok(Ok(packages))
+    }
+
+    /// The cell's packages in a few words, for progress.
+    pub(super) fn title(&self) -> String {
+        let word = |(name, package): (&String, &PackageSpec)| match &package.source {
+            Source::Version(version) => format!("{name} {version}"),
+            _ => name.clone(),
+        };
+        let words: Vec<String> = self.spec.packages.iter().map(word).collect();
+        if words.is_empty() { "the requirements".to_owned() } else { words.join(", ") }
+    }
+
+    pub(super) fn image_packages(&self) -> impl Iterator<Item = Package> {
+        let package = |(name, version): (&String, &String)| Package {
+            name: name.clone(),
+            version: version.clone(),
+            origin: Origin::Image,
+            ..Default::default()
+        };
+        self.python.packages.iter().map(package)
+    }
+}
+
+fn with_extras(name: &str, package: &PackageSpec) -> String {
+    if package.extras.is_empty() { name.to_owned() } else { format!("{name}[{}]", package.extras.join(",")) }
+}

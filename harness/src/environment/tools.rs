@@ -1,0 +1,75 @@
+//! The Python files that the harness puts beside its cache: the workers and the built-in probes.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use crate::spec::Probe;
+
+macro_rules! embedded {
+    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../../../containers/", $name)))),*] };
+}
+
+pub const BOOTSTRAP: &str = include_str!("../../../containers/worker/bootstrap.py");
+
+pub static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
+    BTreeMap::from(embedded![
+        "probes/probe_genesis.py",
+        "probes/probe_hip.py",
+        "probes/probe_kit.py",
+        "probes/probe_quadrants.py",
+        "probes/probe_reduction.py",
+        "probes/probe_torch.py",
+        "worker/builder.py",
+        "worker/bytecode.py",
+        "worker/cache.py",
+        "worker/detach.py",
+        "worker/environments.py",
+        "worker/interpreter.py",
+        "worker/observe.py",
+        "worker/process_tree.py",
+        "worker/supervise.py",
+        "worker/uploads.py",
+        "worker/uv_tool.py",
+    ])
+});
+
+/// Changes with any of the files, so that two versions of the harness can share a cache.
+pub static VERSION: LazyLock<String> = LazyLock::new(|| crate::model::digest(&*FILES, 12));
+
+pub fn folder(cache: &str) -> String {
+    format!("{cache}/tools/{}", *VERSION)
+}
+
+/// The command that starts the supervisor.
+pub fn supervisor(python: &str, cache: &str) -> Vec<String> {
+    let start = "import sys; sys.path.insert(0, sys.argv[1]); import supervise; supervise.main()";
+    [python, "-I", "-S", "-c", start, &format!("{}/worker", folder(cache))].map(String::from).to_vec()
+}
+
+/// A built-in probe's file in `probes/`, then its arguments.
+pub fn builtin_command(name: &str, probe: &Probe, backend: &str) -> (String, Vec<String>) {
+    let mut args = vec!["--backend".to_owned(), backend.to_owned()];
+    args.extend(probe.init_order.iter().flat_map(|order| ["--init-order".to_owned(), order.clone()]));
+    args.extend(name.ends_with("-scene").then(|| "--scene".to_owned()));
+    (format!("probe_{}.py", name.trim_end_matches("-scene")), args)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_worker_and_probe_is_embedded() {
+        for folder in ["worker", "probes"] {
+            for entry in
+                std::fs::read_dir(format!("{}/containers/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+            {
+                let name = format!("{folder}/{}", entry.unwrap().file_name().display());
+                assert!(
+                    !name.ends_with(".py") || name == "worker/bootstrap.py" || FILES.contains_key(&*name),
+                    "{name}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Writes the files from which uv learns what to resolve and where to look. Pure.
+
+use std::collections::BTreeMap;
+
+use toml::{Table, Value};
+
+use crate::spec::Index;
+
+/// Indexes with URLs that the builder can reach.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    /// In order of priority.
+    pub indexes: Vec<Index>,
+    /// Searched last. With none, uv must not fall back to PyPI.
+    pub default: Option<String>,
+    pub insecure_hosts: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub requirements: Vec<String>,
+    /// These replace whatever other packages ask of the same package.
+    pub overrides: Vec<String>,
+    /// Packages that are left out, whoever requires them.
+    pub excluded: Vec<String>,
+    pub pre_for_all: bool,
+    pub pre_for: Vec<String>,
+}
+
+fn table<const N: usize>(pairs: [(&str, Value); N]) -> Table {
+    pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+impl Sources {
+    fn settings(&self) -> Table {
+        let (flat, simple): (Vec<&Index>, _) = self.indexes.iter().partition(|index| index.flat);
+        let entry = |url: &str, default: bool| {
+            let mut entry = table([("url", url.into()), ("default", default.into())]);
+            // A bucket answers 403 for a package that it lacks; the next index may have it.
+            if !default && ["download.pytorch.org/", ".amd.com/"].iter().any(|bucket| url.contains(bucket)) {
+                entry.insert("ignore-error-codes".to_owned(), vec![403].into());
+            }
+            entry
+        };
+        let mut urls: Vec<&str> =
+            simple.iter().map(|index| index.url.as_str()).chain(self.default.as_deref()).collect();
+        let last = urls.pop();
+        let entries: Vec<Table> =
+            urls.iter().map(|url| entry(url, false)).chain(last.map(|url| entry(url, true))).collect();
+        let mut settings = table([
+            ("find-links", flat.iter().map(|index| index.url.as_str()).collect::<Vec<_>>().into()),
+            // A package comes from the first index that has a fitting version, so a stranger's
+            // higher version on PyPI cannot displace it.
+            ("index-strategy", "unsafe-first-match".into()),
+            ("allow-insecure-host", self.insecure_hosts.clone().into()),
+        ]);
+        settings.extend(if entries.is_empty() {
+            table([("no-index", true.into())])
+        } else {
+            table([("index", entries.into())])
+        });
+        settings
+    }
+
+    pub fn files_to_resolve(&self, request: &Request) -> BTreeMap<&'static str, String> {
+        let mut settings = self.settings();
+        settings.extend(table([
+            ("override-dependencies", request.overrides.clone().into()),
+            ("exclude-dependencies", request.excluded.clone().into()),
+            (
+                "prerelease-package",
+                request.pre_for.iter().map(|name| (name.clone(), "allow".into())).collect::<Table>().into(),
+            ),
+        ]));
+        if request.pre_for_all {
+            settings.insert("prerelease".to_owned(), "allow".into());
+        }
+        // Unlike a requirements file, this has no options that a requirement could smuggle in.
+        let project = table([
+            ("name", "the-cell".into()),
+            ("version", "0".into()),
+            ("dependencies", request.requirements.clone().into()),
+        ]);
+        BTreeMap::from([
+            ("uv.toml", settings.to_string()),
+            ("pyproject.toml", table([("project", project.into())]).to_string()),
+        ])
+    }
+
+    /// The indexes still matter: for their logins, and for what building from source needs.
+    pub fn files_to_install(&self, pylock: String) -> BTreeMap<&'static str, String> {
+        BTreeMap::from([("uv.toml", self.settings().to_string()), ("pylock.toml", pylock)])
+    }
+}

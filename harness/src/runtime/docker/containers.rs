@@ -1,0 +1,107 @@
+//! The life of one container: created, attached, started, and removed whatever happens.
+
+use std::io::{self, Write};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result};
+use bollard::container::LogOutput;
+use bollard::models::ContainerCreateBody;
+use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions};
+use futures_util::StreamExt;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::{Api, CALL_PATIENCE, Docker};
+use crate::runtime::{Chunk, Process};
+
+pub const SCRATCH: &str = "/tmp";
+
+impl Docker {
+    /// Returns the container's name too.
+    pub(super) fn start(&self, body: ContainerCreateBody) -> Result<(String, Process)> {
+        let (api, client) = (&self.api, &self.api.client);
+        // Named by us, so that it can be removed even if the answer to its creation is lost.
+        let name = format!("gfxmatrix-{}", crate::model::unique_id());
+        let guard =
+            Removal { api: Arc::clone(api), name: name.clone(), removals: Arc::clone(&self.removals) };
+        let named = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
+        api.wait(CALL_PATIENCE, client.create_container(Some(named), body))
+            .context("cannot create a container")?;
+        let streams = AttachContainerOptions {
+            stream: true,
+            stdin: true,
+            stdout: true,
+            stderr: true,
+            ..Default::default()
+        };
+        let mut attached = api
+            .wait(CALL_PATIENCE, client.attach_container(&name, Some(streams)))
+            .context("cannot attach to a container")?;
+        api.wait(CALL_PATIENCE, client.start_container(&name, None)).context("cannot start a container")?;
+
+        let (sender, output) = Process::channel();
+        let executor = api.executor.handle().clone();
+        std::thread::spawn(move || {
+            while let Some(Ok(frame)) = executor.block_on(attached.output.next()) {
+                let chunk = match frame {
+                    LogOutput::StdErr { message } => Chunk::Stderr(message.into()),
+                    other => Chunk::Stdout(other.into_bytes().into()),
+                };
+                if sender.send(chunk).is_err() {
+                    return;
+                }
+            }
+        });
+        let input = Input { api: Arc::clone(api), stream: attached.input };
+        // Removing the container ends every process in it.
+        Ok((name, Process { input: Box::new(input), output, kill_group: |_| {}, guard: Box::new(guard) }))
+    }
+}
+
+struct Input {
+    api: Arc<Api>,
+    stream: Pin<Box<dyn AsyncWrite + Send>>,
+}
+
+impl Write for Input {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.api.wait(CALL_PATIENCE, async { Ok(self.stream.write(bytes).await?) }).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.api.wait(CALL_PATIENCE, async { Ok(self.stream.flush().await?) }).map_err(io::Error::other)
+    }
+}
+
+/// Removals run beside the next cell, and are waited for before the harness ends.
+#[derive(Default)]
+pub struct Removals(Mutex<Vec<JoinHandle<()>>>);
+
+impl Removals {
+    pub fn wait(&self) {
+        let threads = std::mem::take(&mut *crate::memo::locked(&self.0));
+        threads.into_iter().for_each(|thread| _ = thread.join());
+    }
+}
+
+struct Removal {
+    api: Arc<Api>,
+    name: String,
+    removals: Arc<Removals>,
+}
+
+impl Drop for Removal {
+    fn drop(&mut self) {
+        let (api, name) = (Arc::clone(&self.api), std::mem::take(&mut self.name));
+        let mut threads = crate::memo::locked(&self.removals.0);
+        threads.retain(|thread| !thread.is_finished());
+        threads.push(std::thread::spawn(move || remove(&api, &name)));
+    }
+}
+
+/// A container that cannot be removed now is swept up at the next start.
+pub(super) fn remove(api: &Api, name: &str) {
+    let options = RemoveContainerOptions { force: true, v: true, link: false };
+    let _ = api.wait(CALL_PATIENCE / 4, api.client.remove_container(name, Some(options)));
+}

@@ -1,0 +1,94 @@
+//! What each role's container may see and use.
+
+use std::collections::HashMap;
+
+use bollard::models::{ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig};
+
+use super::containers::SCRATCH;
+use super::{CACHE, Docker, string_map, sweep};
+use crate::runtime::{Devices, Launch, Role};
+use crate::spec::Container;
+
+/// Docker's own 64 MB makes ROCm and torch die of bus errors. Only pages in use cost memory.
+const DEFAULT_SHM_BYTES: u64 = 8 << 30;
+/// Threads count too, and each of several runtimes starts one for every core.
+const PIDS_PER_CPU: u64 = 64;
+const MIN_PIDS: u64 = 2048;
+
+impl Docker {
+    /// A container that runs `argv` as root, on the host's network, with no mounts.
+    pub(super) fn plain_container(&self, image: &str, argv: &[String]) -> ContainerCreateBody {
+        let host_config = HostConfig {
+            init: Some(true),
+            network_mode: Some("host".to_owned()),
+            // Output comes through the attached streams; the engine need not keep a flood of it.
+            log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+            ..Default::default()
+        };
+        ContainerCreateBody {
+            image: Some(image.to_owned()),
+            entrypoint: Some(argv[..1].to_vec()),
+            cmd: Some(argv[1..].to_vec()),
+            user: Some("0:0".to_owned()),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            open_stdin: Some(true),
+            stdin_once: Some(true),
+            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() }),
+            labels: Some(sweep::labels()),
+            host_config: Some(host_config),
+            ..Default::default()
+        }
+    }
+
+    pub(super) fn container_for(&self, launch: &Launch) -> ContainerCreateBody {
+        let mut body = self.plain_container(&launch.base.runnable, &launch.argv);
+        body.env = Some(vec!["GFXMATRIX_CONTAINED=1".to_owned()]);
+        let host = body.host_config.get_or_insert_default();
+        let access = if matches!(launch.role, Role::Builder) { "rw" } else { "ro" };
+        let mut binds = vec![format!("{}:{CACHE}:{access}", self.volume)];
+        // uv's own cache can hold the signed URLs of a private index.
+        let mut tmpfs: HashMap<_, _> = string_map([(&format!("{CACHE}/uv"), "ro".to_owned())]);
+        match launch.role {
+            Role::Builder => tmpfs.clear(),
+            Role::Setup { folder } => {
+                binds.push(format!("{}:{folder}:rw", folder.replacen(CACHE, &self.volume_path, 1)));
+                // A change outside the environment would be lost, so it had better fail.
+                host.readonly_rootfs = Some(true);
+                tmpfs.insert(SCRATCH.to_owned(), "rw,exec,mode=1777".to_owned());
+            }
+            Role::Probe { container, devices } => {
+                body.user = None;
+                self.limit_probe(host, container, devices);
+            }
+        }
+        host.binds = Some(binds);
+        host.tmpfs = Some(tmpfs);
+        body
+    }
+
+    fn limit_probe(&self, host: &mut HostConfig, container: &Container, devices: &Devices) {
+        if !container.network {
+            host.network_mode = Some("none".to_owned());
+        }
+        if container.host_ipc {
+            host.ipc_mode = Some("host".to_owned());
+        } else {
+            host.shm_size = Some(container.shm_bytes.unwrap_or(DEFAULT_SHM_BYTES) as i64);
+        }
+        host.cap_add = Some(container.capabilities.clone());
+        host.security_opt = container.unconfined.then(|| vec!["seccomp=unconfined".to_owned()]);
+        host.memory = Some(container.memory_bytes.unwrap_or(self.memory_bytes / 10 * 9) as i64);
+        host.memory_swap = host.memory;
+        let pids = container.pids.unwrap_or((self.system.cpus as u64 * PIDS_PER_CPU).max(MIN_PIDS));
+        host.pids_limit = Some(pids as i64);
+        let mapping = |(on_host, in_container): &(String, String)| DeviceMapping {
+            path_on_host: Some(on_host.clone()),
+            path_in_container: Some(in_container.clone()),
+            cgroup_permissions: Some("rw".to_owned()),
+        };
+        host.devices = Some(devices.nodes.iter().map(mapping).collect());
+        host.group_add = Some(devices.groups.iter().map(u32::to_string).collect());
+    }
+}

@@ -1,0 +1,92 @@
+//! Starts processes on a host: in a container, or as they are.
+//!
+//! A process is driven through its standard streams alone and stops when its input closes. So a
+//! remote engine needs no shared folder, and nothing outlives a harness that was killed.
+
+mod build_context;
+pub mod docker;
+pub mod local;
+mod process;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+pub use process::{Chunk, Lines, Process};
+
+use crate::index::HostSettings;
+use crate::model::Image;
+use crate::spec::{Container, ImageSpec};
+
+pub trait Runtime: Send + Sync {
+    fn system(&self) -> &System;
+
+    /// Pulls or builds an image and adds apt packages to it. `say` hears of slow steps.
+    fn image(
+        &self,
+        spec: &ImageSpec,
+        apt: &[String],
+        network: &HostSettings,
+        say: &dyn Fn(&str),
+    ) -> Result<Base>;
+
+    fn spawn(&self, launch: &Launch) -> Result<Process>;
+
+    /// Whether the host still answers.
+    fn is_alive(&self) -> bool;
+}
+
+/// What a runtime knows of its host.
+#[derive(Clone, Debug, Default)]
+pub struct System {
+    pub name: String,
+    pub engine: String,
+    pub os: String,
+    pub arch: String,
+    pub kernel: String,
+    pub cpus: usize,
+    /// Whether processes run in containers, apart from the harness's files.
+    pub contained: bool,
+    /// The cache's folder, as a process sees it.
+    pub cache: String,
+    /// Where a process may make temporary folders.
+    pub scratch: String,
+}
+
+/// What an environment is built over.
+#[derive(Clone, Debug, Default)]
+pub struct Base {
+    /// The image as the matrix named it; null for the host's own system.
+    pub image: Option<Image>,
+    /// The image to start, which has the apt packages too.
+    pub runnable: String,
+    /// The variables that a process starts with.
+    pub env: BTreeMap<String, String>,
+}
+
+pub struct Launch<'a> {
+    pub base: &'a Base,
+    pub argv: Vec<String>,
+    pub role: Role<'a>,
+}
+
+pub enum Role<'a> {
+    /// Has the host's network, and may write the cache.
+    Builder,
+    /// Has the host's network, and may write one folder of the cache.
+    Setup { folder: &'a str },
+    /// Sees the cache read-only.
+    Probe { container: &'a Container, devices: &'a Devices },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Devices {
+    /// The path on the host, then the path in the container.
+    pub nodes: Vec<(String, String)>,
+    pub groups: Vec<u32>,
+}
+
+/// The reason why this runtime cannot take a cell. Such a cell is `skipped`, not `error`.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unsuitable(pub String);

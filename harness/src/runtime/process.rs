@@ -1,0 +1,77 @@
+//! A running process, whichever runtime started it.
+
+use std::io::Write;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use crate::interrupt;
+
+/// A flood of output waits in its pipe, not in our memory.
+const QUEUED_CHUNKS: usize = 32;
+const POLL: Duration = Duration::from_millis(50);
+
+pub enum Chunk {
+    Stdout(Vec<u8>),
+    Stderr(Vec<u8>),
+}
+
+/// Dropping it ends the process and all that it started.
+pub struct Process {
+    pub input: Box<dyn Write + Send>,
+    pub output: Output,
+    /// Kills a process group that it started, in case it can no longer do so itself.
+    pub kill_group: fn(i32),
+    /// Dropped last, after `input` has closed.
+    pub guard: Box<dyn Send>,
+}
+
+pub struct Output(Receiver<Chunk>);
+
+impl Process {
+    pub fn channel() -> (SyncSender<Chunk>, Output) {
+        let (sender, receiver) = sync_channel(QUEUED_CHUNKS);
+        (sender, Output(receiver))
+    }
+
+    pub fn send_line(&mut self, message: &impl serde::Serialize) -> std::io::Result<()> {
+        let mut line = serde_json::to_vec(message)?;
+        line.push(b'\n');
+        self.input.write_all(&line)?;
+        self.input.flush()
+    }
+}
+
+impl Output {
+    /// The next output, or null at its end. Fails on an interrupt, or past the deadline.
+    pub fn next(&self, deadline: Option<Instant>) -> Result<Option<Chunk>> {
+        loop {
+            if interrupt::stopping() {
+                bail!("interrupted");
+            }
+            if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                bail!("the engine did not answer in time");
+            }
+            match self.0.recv_timeout(POLL) {
+                Ok(chunk) => return Ok(Some(chunk)),
+                Err(RecvTimeoutError::Disconnected) => return Ok(None),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+        }
+    }
+}
+
+/// Joins chunks into lines.
+#[derive(Default)]
+pub struct Lines(Vec<u8>);
+
+impl Lines {
+    pub fn push(&mut self, chunk: &[u8]) -> Vec<Vec<u8>> {
+        self.0.extend_from_slice(chunk);
+        let Some(last) = memchr::memrchr(b'\n', chunk) else { return Vec::new() };
+        let rest = self.0.split_off(self.0.len() - chunk.len() + last + 1);
+        let whole = std::mem::replace(&mut self.0, rest);
+        whole.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).map(<[u8]>::to_vec).collect()
+    }
+}

@@ -1,0 +1,112 @@
+//! Runs: begun, found again, and read back whole.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::{Store, word};
+use crate::model::{CellResult, RunInfo, RunRecord, Search};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Purpose {
+    /// Only these count as nights, in history and in `diff`.
+    Run,
+    /// The steps of a `bisect` or `fix`.
+    Search,
+    /// A result taken from a bug report.
+    Report,
+}
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub(super) seq: i64,
+    pub info: RunInfo,
+    /// A digest of what was asked.
+    pub selection: String,
+}
+
+impl Run {
+    /// The folder of its logs, relative to the store.
+    pub fn log_folder(&self) -> String {
+        format!("logs/{}", self.info.id)
+    }
+}
+
+impl Store {
+    pub fn begin_run(&self, info: RunInfo, purpose: Purpose, selection: &str) -> Result<Run> {
+        self.db.execute(
+            "INSERT INTO runs (id, matrix, purpose, selection, started, info) VALUES (?, ?, ?, ?, ?, ?)",
+            (
+                &info.id,
+                &info.matrix,
+                word(&purpose),
+                selection,
+                info.started.as_millisecond(),
+                serde_json::to_string(&info)?,
+            ),
+        )?;
+        Ok(Run { seq: self.db.last_insert_rowid(), info, selection: selection.to_owned() })
+    }
+
+    pub fn update_run(&self, run: &Run) -> Result<()> {
+        self.db.execute(
+            "UPDATE runs SET info = ? WHERE seq = ?",
+            (serde_json::to_string(&run.info)?, run.seq),
+        )?;
+        Ok(())
+    }
+
+    /// Marks a run as in progress until the file is dropped. Null if another process has it.
+    pub fn hold(&self, run: &Run) -> Result<Option<File>> {
+        let folder = self.dir.join(run.log_folder());
+        let file =
+            std::fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("in-progress.lock")));
+        let file = file.with_context(|| format!("cannot write in {}", folder.display()))?;
+        match file.try_lock() {
+            Err(std::fs::TryLockError::WouldBlock) => Ok(None),
+            locked => Ok(locked.map(|()| Some(file))?),
+        }
+    }
+
+    /// Newest first; of one matrix, or of all.
+    pub fn runs(&self, purpose: Purpose, matrix: Option<&str>) -> Result<Vec<Run>> {
+        let mut select = self.db.prepare_cached(
+            "SELECT seq, info, selection FROM runs WHERE purpose = ?1 AND (?2 IS NULL OR matrix = ?2) ORDER BY started DESC, seq DESC",
+        )?;
+        let run = |row: &rusqlite::Row| {
+            anyhow::Ok(Run {
+                seq: row.get(0)?,
+                info: serde_json::from_str(row.get_ref(1)?.as_str()?)?,
+                selection: row.get(2)?,
+            })
+        };
+        select.query_and_then((word(&purpose), matrix), run)?.collect()
+    }
+
+    pub fn add_search(&self, run: &Run, search: &Search) -> Result<()> {
+        self.db.execute(
+            "INSERT INTO searches (run, json) VALUES (?, ?)",
+            (run.seq, serde_json::to_string(search)?),
+        )?;
+        Ok(())
+    }
+
+    pub fn load(&self, run: &Run) -> Result<RunRecord> {
+        let cells: Vec<CellResult> = self.select_json(
+            "SELECT detail FROM results WHERE run = ? AND final ORDER BY position, seq",
+            [run.seq],
+        )?;
+        let searches = self.select_json("SELECT json FROM searches WHERE run = ? ORDER BY seq", [run.seq])?;
+        let mut record = RunRecord { run: run.info.clone(), searches, ..Default::default() };
+        for key in cells.iter().filter_map(|cell| cell.host.as_ref()).collect::<BTreeSet<_>>() {
+            record.hosts.extend(self.document(key)?.map(|host| (key.clone(), host)));
+        }
+        for key in cells.iter().filter_map(|cell| cell.environment.as_ref()).collect::<BTreeSet<_>>() {
+            record.environments.extend(self.document(key)?.map(|environment| (key.clone(), environment)));
+        }
+        Ok(RunRecord { cells, ..record })
+    }
+}
