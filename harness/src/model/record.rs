@@ -40,6 +40,19 @@ pub struct RunInfo {
     pub strength: Option<usize>,
     /// What a reader must know about the run as a whole, such as a missing shard.
     pub warnings: Vec<String>,
+    /// Set when the run is one part of a plan that `--shard` split.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shard {
+    /// From 1 to `count`.
+    pub index: usize,
+    pub count: usize,
+    /// A digest of the whole plan's cell ids, equal for the shards that belong together.
+    pub plan: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
