@@ -129,8 +129,7 @@ impl Recipe {
             let index = package.index.as_deref().filter(|_| package.origin == Origin::Index);
             let flag = if package.flat_index { "--find-links" } else { "--index-url" };
             let source = index.map(|index| format!(" {flag} {}", quote(index))).unwrap_or_default();
-            let overridden = !package.required_by.is_empty()
-                && environment.off_pin.iter().any(|pin| pin.contains(&package.name));
+            let overridden = environment.off_pin.iter().any(|pin| is_pin_on(pin, &package.name));
             commands
                 .entry((overridden, index.is_none(), source))
                 .or_default()
@@ -153,11 +152,18 @@ impl Recipe {
 /// Why an environment is not what plain pip would give.
 pub fn environment_flags(environment: &Environment) -> Vec<String> {
     let flags = [
-        ("Off-pin: plain pip refuses this set in one command, since it overrides", &environment.off_pin),
+        ("Off-pin: plain pip refuses this set in one command, since", &environment.off_pin),
         ("Editable installs, which are not the published wheels:", &environment.editable),
     ];
     let raised = flags.into_iter().filter(|(_, items)| !items.is_empty());
     raised.map(|(flag, items)| format!("{flag} {}.", text::listed(items, 6))).collect()
+}
+
+/// An entry of `off_pin` reads "genesis-world requires quadrants==1.0.2, but has 1.3.3".
+fn is_pin_on(pin: &str, name: &str) -> bool {
+    let wanted = pin.split_once(" requires ").map_or("", |(_, wanted)| wanted);
+    let pinned = wanted.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next();
+    pinned.is_some_and(|pinned| pinned.replace(['_', '.'], "-").eq_ignore_ascii_case(name))
 }
 
 fn requirement(package: &Package) -> String {

@@ -182,7 +182,9 @@ fn causes<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
         let mut block = format!("**{summary}.** {}.{flags}\n\n", escape(&text::capitalised(&support(cause))));
         block += &fenced("text", &text::sentence(&cause.error));
         block.extend(cause.caveat.iter().map(|caveat| format!("Note: {}\n\n", escape(caveat))));
-        if let Some(advice) = Advice::for_kind(report.rules, cause.kind.as_deref()) {
+        // The advice for a failure with no rule is for the maintainer, not for the thread.
+        let kind = cause.kind.as_deref().filter(|kind| *kind != "unknown");
+        if let Some(advice) = Advice::for_kind(report.rules, kind) {
             let source = advice.source.map(|source| format!(" ([source](<{source}>))")).unwrap_or_default();
             block += &format!("What to try: {}{source}\n\n", with_code(&advice.advice));
         }

@@ -36,7 +36,6 @@ use crate::model::{History, RESULTS_SCHEMA, RunRecord};
 use folder::Folder;
 use grid::Grid;
 use scrub::Scrubber;
-#[allow(unused_imports)]
 pub use terminal::terminal_summary;
 
 pub struct Input<'a> {

@@ -133,7 +133,7 @@ fn install_commands_follow_each_origin() {
             (git.commit, git.subdirectory) = (Some("abc123".into()), Some("py".into()));
         }),
         package("numpy", |transitive| transitive.direct = false),
-        package("quadrants", |overridden| overridden.required_by = vec!["genesis-world".into()]),
+        package("quadrants", |_| {}),
         package("torch", |rocm| {
             (rocm.index, rocm.extras) =
                 (Some("https://example.org/whl".into()), vec!["device-gfx1151".into()])
@@ -143,7 +143,7 @@ fn install_commands_follow_each_origin() {
         }),
         package("--index-url=elsewhere", |_| {}),
     ];
-    let off_pin = vec!["genesis-world requires quadrants==0.9".into()];
+    let off_pin = vec!["genesis-world requires quadrants==0.9, but has 1.0".into()];
     let environment = Environment {
         python: "3.12.3".into(),
         apt: vec!["libgl1".into()],
