@@ -93,7 +93,10 @@ impl Runner<'_> {
                 engine::Event::Started(job) => {
                     self.listener.hear(Event::Started(&requests[origins[job].0].cell))
                 }
-                engine::Event::Finished(job, outcome) => {
+                engine::Event::Finished(job, mut outcome) => {
+                    if let End::Uninstallable(refusal) = &outcome.end {
+                        outcome.environment.clone_from(&refusal.environment);
+                    }
                     let (at, attempt, log) = &origins[job];
                     let request = &requests[*at];
                     let mut result = self.result_of(request, &outcome, log)?;
@@ -151,6 +154,21 @@ impl Runner<'_> {
     pub fn save_unrun(&self, run: &Run, request: &Request, reason: &str) -> Result<()> {
         let outcome = Outcome::bare(End::Skipped(reason.to_owned()));
         let mut result = verdict::judge(&request.cell, &outcome, self.rules, String::new);
+        self.save(run, request, &mut result, None, true)
+    }
+
+    /// Stores an earlier run's result as this run's, without a look at its inputs.
+    pub fn carry_over(&self, run: &Run, request: &Request, earlier: CellResult) -> Result<()> {
+        let log = format!("{}/{}-{}.log", run.log_folder(), request.cell.id, &unique_id()[..6]);
+        let dir = self.store.dir();
+        let linked =
+            earlier.log.as_ref().is_some_and(|old| std::fs::hard_link(dir.join(old), dir.join(&log)).is_ok());
+        let mut result = CellResult {
+            reused: true,
+            log: linked.then_some(log),
+            axes: request.cell.axes.clone(),
+            ..earlier
+        };
         self.save(run, request, &mut result, None, true)
     }
 

@@ -4,4 +4,5 @@ mod completions;
 mod explain;
 mod import;
 mod inspect;
+mod nightly;
 mod support;

@@ -4,6 +4,7 @@ mod explain;
 mod import;
 mod init;
 mod inspect;
+mod lock;
 mod options;
 mod output;
 mod plan;
@@ -31,6 +32,8 @@ enum Command {
     Init(init::Args),
     /// List a matrix's cells
     Plan(plan::Args),
+    /// Resolve a matrix's cells without running them, for shards to share
+    Lock(lock::Args),
     /// Run a matrix's cells, then write the report
     Run(run::Args),
     /// Write the report of a stored run
@@ -52,6 +55,7 @@ impl Command {
         match self {
             Command::Init(args) => init::execute(args),
             Command::Plan(args) => plan::execute(args),
+            Command::Lock(args) => lock::execute(args),
             Command::Run(args) => run::execute(args),
             Command::Report(args) => report::execute(args),
             Command::Schema => init::print_schema(),

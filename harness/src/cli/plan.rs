@@ -1,16 +1,18 @@
 //! `gfxmatrix plan`: lists the cells.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::options::Selection;
 use super::output;
+use super::run::cells::CellArgs;
 use super::session::{self, EngineArgs, World};
 use crate::exit::Exit;
 use crate::matrix::{Matrix, Point};
+use crate::model::{AxisKind, CPU};
 use crate::plan;
 
 /// Cells are formatted a block at a time, so that memory does not grow with the text.
@@ -20,28 +22,37 @@ const BLOCK: usize = 8192;
 pub struct Args {
     matrix: PathBuf,
     #[command(flatten)]
-    selection: Selection,
+    cells: CellArgs,
     /// Let `gfx = "host"` stand for this GPU
     #[arg(long, value_name = "GFX", value_parser = session::target, value_delimiter = ',')]
     simulate: Vec<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Print a GitHub Actions matrix with one job for each gfx value
+    #[arg(long, conflicts_with = "json")]
+    github: bool,
 }
 
 pub fn execute(args: Args) -> Result<Exit> {
     let engine = EngineArgs { simulate: args.simulate, ..Default::default() };
-    let matrix = Matrix::load(&args.matrix, &World::new(&engine))?;
-    let points = args.selection.points(&matrix)?;
-    output::stream(|out| {
-        if args.json { write_json(out, &matrix, &points) } else { write_text(out, &matrix, &points) }
-    })?;
-    let sampled =
-        args.selection.strength.map_or(String::new(), |_| format!(" of {}", plan::product_size(&matrix)));
+    let cells = args.cells.load(&args.matrix, &World::new(&engine))?;
+    let (matrix, points) = (&cells.matrix, cells.points());
+    let write = match (args.json, args.github) {
+        (true, _) => write_json,
+        (_, true) => write_github,
+        _ => write_text,
+    };
+    output::stream(|out| write(out, matrix, &points))?;
+    let sampled = match (args.cells.shard, args.cells.selection.strength) {
+        (Some(_), _) => format!(" of {}", cells.plan.len()),
+        (_, Some(_)) => format!(" of {}", plan::product_size(matrix)),
+        _ => String::new(),
+    };
     output::message(format_args!(
         "{}{sampled} {}",
         points.len(),
-        if points.len() == 1 { "cell" } else { "cells" }
+        if points.len() == 1 && sampled.is_empty() { "cell" } else { "cells" }
     ));
     Ok(Exit::Success)
 }
@@ -49,7 +60,7 @@ pub fn execute(args: Args) -> Result<Exit> {
 /// Writes each cell as `frame(id, pairs)`, where `pair` has formatted each value once.
 fn write_cells(
     out: &mut dyn Write,
-    (matrix, points): (&Matrix, &[Point]),
+    (matrix, points): (&Matrix, &[&Point]),
     pair: impl Fn(&str, &str) -> String,
     frame: impl Fn(&str, Vec<&str>) -> String + Sync,
     separator: &str,
@@ -59,7 +70,7 @@ fn write_cells(
         .iter()
         .map(|axis| axis.values.iter().map(|value| pair(&axis.name, &value.label)).collect())
         .collect();
-    let cell = |point: &Point| {
+    let cell = |point: &&Point| {
         frame(&plan::id(matrix, point), point.iter().zip(&pairs).map(|(at, pairs)| &*pairs[*at]).collect())
     };
     for (number, block) in points.chunks(BLOCK).enumerate() {
@@ -69,12 +80,12 @@ fn write_cells(
     writeln!(out)
 }
 
-fn write_text(out: &mut dyn Write, matrix: &Matrix, points: &[Point]) -> std::io::Result<()> {
+fn write_text(out: &mut dyn Write, matrix: &Matrix, points: &[&Point]) -> std::io::Result<()> {
     let pair = |axis: &str, value: &str| output::printable(&crate::shell::quote(&format!("{axis}={value}")));
     write_cells(out, (matrix, points), pair, |id, pairs| format!("{id}  {}", pairs.join("  ")), "\n")
 }
 
-fn write_json(out: &mut dyn Write, matrix: &Matrix, points: &[Point]) -> std::io::Result<()> {
+fn write_json(out: &mut dyn Write, matrix: &Matrix, points: &[&Point]) -> std::io::Result<()> {
     let pair = |axis: &str, value: &str| {
         format!("{}: {}", serde_json::Value::from(axis), serde_json::Value::from(value))
     };
@@ -83,4 +94,19 @@ fn write_json(out: &mut dyn Write, matrix: &Matrix, points: &[Point]) -> std::io
     writeln!(out, r#"{{"name": {}, "cells": ["#, serde_json::Value::from(matrix.name.as_str()))?;
     write_cells(out, (matrix, points), pair, frame, ",\n")?;
     writeln!(out, "]}}")
+}
+
+/// One line, as `$GITHUB_OUTPUT` takes it. `only` is the flag's value that selects the job's cells;
+/// it is empty where the matrix has no gfx axis, and so one job runs them all.
+fn write_github(out: &mut dyn Write, matrix: &Matrix, points: &[&Point]) -> std::io::Result<()> {
+    let axis = matrix.axes.iter().position(|axis| axis.kind == AxisKind::Gfx);
+    let mut counts: BTreeMap<Option<&str>, usize> = BTreeMap::new();
+    for point in points {
+        *counts.entry(axis.map(|at| &*matrix.axes[at].values[point[at]].label)).or_default() += 1;
+    }
+    let job = |(gfx, cells): (Option<&str>, usize)| {
+        let only = gfx.map_or(String::new(), |gfx| format!("gfx={gfx}"));
+        serde_json::json!({"gfx": gfx.unwrap_or(CPU), "only": only, "cells": cells})
+    };
+    writeln!(out, "{}", serde_json::json!({"include": counts.into_iter().map(job).collect::<Vec<_>>()}))
 }

@@ -1,5 +1,9 @@
 //! `gfxmatrix run`: the main job.
 
+pub mod cells;
+mod rerun;
+mod status;
+
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::PathBuf;
@@ -7,15 +11,19 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::options::{Selection, StoreArgs, axis_and_value};
+use self::cells::{CellArgs, Cells};
+use self::rerun::RerunArgs;
+use self::status::Requirement;
+use super::options::{StoreArgs, axis_and_value};
 use super::output;
 use super::report::OutputArgs;
 use super::session::{EngineArgs, Session, World, new_run_info};
-use crate::exit::{BadInput, Exit};
+use crate::exit::Exit;
 use crate::interrupt;
-use crate::matrix::Matrix;
-use crate::model::{CellResult, Environment, Verdict, digest};
+use crate::lock::{self, Lock};
+use crate::model::{Environment, RunRecord, digest};
 use crate::runner::Request;
+use crate::spec::CellSpec;
 use crate::store::{Purpose, Run};
 
 #[derive(clap::Args)]
@@ -26,7 +34,9 @@ pub struct Args {
     #[command(flatten)]
     store: StoreArgs,
     #[command(flatten)]
-    selection: Selection,
+    cells: CellArgs,
+    #[command(flatten)]
+    rerun: RerunArgs,
     /// Exit with status 3 unless a cell with this value ran
     #[arg(long, value_name = "AXIS=VALUE", value_parser = axis_and_value)]
     require: Vec<(String, String)>,
@@ -42,19 +52,16 @@ pub struct Args {
 
 pub fn execute(args: Args) -> Result<Exit> {
     let world = World::new(&args.engine);
-    let matrix = Matrix::load(&args.matrix, &world)?;
-    let points = args.selection.points(&matrix)?;
-    let required =
-        args.require.iter().map(|pair| Requirement::new(&matrix, pair)).collect::<Result<Vec<_>, _>>()?;
+    let cells = args.cells.load(&args.matrix, &world)?;
+    let required = args.require.iter().filter_map(|pair| Requirement::new(&cells, pair).transpose());
+    let required = required.collect::<Result<Vec<_>, _>>()?;
+    let mut requests = cells.requests(args.repeat)?;
+    let specs: Vec<Arc<CellSpec>> = requests.iter().map(|request| Arc::clone(&request.cell)).collect();
     args.output.check()?;
-    let session = Session::open(&args.matrix, &matrix, &world, &args.store.store)?;
+    let session = Session::open(&args.matrix, &cells.matrix, &world, &args.store.store)?;
 
-    let request = |(position, point): (usize, &Vec<usize>)| Request {
-        repeat: args.repeat,
-        ..Request::new(&matrix, position, point)
-    };
-    let mut requests: Vec<Request> = points.iter().enumerate().map(request).collect();
-    let (mut run, _in_progress) = begin_or_resume(&args, &matrix, &session, &mut requests)?;
+    let (mut run, _in_progress) = begin_or_resume(&args, &cells, &session, &mut requests)?;
+    let carried = args.rerun.narrow(&session, &run, &mut requests)?;
     let runner = session.runner();
     let results = runner.run(&run, &requests)?;
     for (request, _) in requests.iter().zip(results).filter(|(_, result)| result.is_none()) {
@@ -66,21 +73,45 @@ pub fn execute(args: Args) -> Result<Exit> {
 
     let record = session.store.load(&run)?;
     args.output.write(&session.store, &run, &record, &session.rules)?;
-    Ok(exit_status(&record.cells, &required))
+    keep_lock(&args, &cells, &specs, &session, &run, &record)?;
+    let failed = record.cells.iter().any(|cell| cell.verdict.is_failure() && cell.expected.is_none());
+    let judged = if failed { Exit::Unexpected } else { Exit::Success };
+    Ok(status::shortfall(&record.cells, &required, &carried).unwrap_or(judged))
+}
+
+/// Writes the run's lock beside its logs and into the report.
+fn keep_lock(
+    args: &Args,
+    cells: &Cells,
+    specs: &[Arc<CellSpec>],
+    session: &Session,
+    run: &Run,
+    record: &RunRecord,
+) -> Result<()> {
+    let lock = cells.lock.clone().unwrap_or_else(|| {
+        let mut lock = Lock::new(&cells.matrix.name, cells.answers.clone());
+        lock.add_run(specs, record, session.store.dir(), &cells.places);
+        lock
+    });
+    lock.write(&session.store.dir().join(run.log_folder()).join(lock::FILE))?;
+    let shown = if args.output.publish { crate::report::scrubbed(record, true, &lock)? } else { lock };
+    shown.write(&args.output.out.join(lock::FILE))
 }
 
 /// When resuming, leaves in `requests` only what is still to do.
 fn begin_or_resume(
     args: &Args,
-    matrix: &Matrix,
+    Cells { matrix, shard, lock, .. }: &Cells,
     session: &Session,
     requests: &mut Vec<Request>,
 ) -> Result<(Run, File)> {
     let store = &session.store;
+    let (only, strength) = (&args.cells.selection.only, args.cells.selection.strength);
     let selection =
-        digest(&(&args.selection.only, args.selection.strength, args.repeat, args.engine.for_rerun()), 16);
+        digest(&(only, strength, args.cells.shard, lock, args.repeat, args.engine.for_rerun()), 16);
     let mut info = new_run_info(matrix);
-    info.strength = args.selection.strength.map(usize::from);
+    info.strength = strength.map(usize::from);
+    info.shard.clone_from(shard);
     let earlier =
         store.runs(Purpose::Run, Some(&matrix.name))?.into_iter().find(|run| run.selection == selection);
     let Some(mut run) = earlier.filter(|_| args.resume) else {
@@ -111,60 +142,9 @@ fn begin_or_resume(
         }
     }
     requests.retain(|request| !kept.contains_key(&request.cell.id));
-    for request in requests {
+    for request in requests.iter_mut().filter(|request| request.locked.is_none()) {
         request.locked = locks.get(&digest(&request.cell.environment, 24)).cloned().flatten();
     }
     run.info = crate::model::RunInfo { id: run.info.id, started: run.info.started, ..info };
     Ok((run, in_progress))
-}
-
-/// One `--require`.
-struct Requirement {
-    written: String,
-    axis: String,
-    labels: Vec<String>,
-}
-
-impl Requirement {
-    fn new(matrix: &Matrix, (name, value): &(String, String)) -> Result<Requirement, BadInput> {
-        let axis = &matrix.axes[matrix.axis_named(name)?];
-        // A GPU that has vanished leaves `gfx = "host"` without its value; that is no typing mistake.
-        let values = axis
-            .select(value)
-            .or_else(|error| if axis.could_have(value) { Ok(Vec::new()) } else { Err(error) })?;
-        let labels = values.into_iter().map(|at| axis.values[at].label.clone()).collect();
-        Ok(Requirement { written: format!("{name}={value}"), axis: axis.name.clone(), labels })
-    }
-
-    fn is_met_by(&self, cell: &CellResult) -> bool {
-        let ran = cell.verdict.is_conclusive() && cell.verdict != Verdict::Uninstallable;
-        ran && cell.axes.get(&self.axis).is_some_and(|label| self.labels.contains(label))
-    }
-}
-
-fn exit_status(cells: &[CellResult], required: &[Requirement]) -> Exit {
-    if interrupt::requested() {
-        output::message("interrupted; the finished results are kept, and --resume goes on from here");
-        return Exit::Interrupted;
-    }
-    let unmet = required.iter().filter(|requirement| !cells.iter().any(|cell| requirement.is_met_by(cell)));
-    let mut problems: Vec<String> = unmet
-        .map(|unmet| format!("no cell with {} ran, and --require asks for one", unmet.written))
-        .collect();
-    if let Some(error) = cells.iter().find(|cell| cell.verdict == Verdict::Error) {
-        problems.push(format!("not every cell could be run: {}", error.error.as_deref().unwrap_or_default()));
-    } else if !cells.iter().any(|cell| cell.verdict.is_conclusive()) {
-        problems.push(format!(
-            "no cell could run: {}",
-            cells.first().and_then(|cell| cell.error.as_deref()).unwrap_or_default()
-        ));
-    }
-    problems.iter().for_each(|problem| output::message(format_args!("error: {problem}")));
-    if !problems.is_empty() {
-        Exit::CouldNotRun
-    } else if cells.iter().any(|cell| cell.verdict.is_failure() && cell.expected.is_none()) {
-        Exit::Unexpected
-    } else {
-        Exit::Success
-    }
 }

@@ -114,7 +114,7 @@ impl Site<'_> {
             editable: self.python.editable.iter().filter(from_image).cloned().collect(),
             packages,
             setup: self.spec.setup.iter().map(|step| self.provisioner.secrets.redact(step)).collect(),
-            off_pin: Vec::new(),
+            ..Default::default()
         }
     }
 

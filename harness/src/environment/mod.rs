@@ -1,9 +1,11 @@
 //! From what a cell asks for to an environment that exists: resolve, then install.
 
+mod afresh;
 mod builder;
 mod guard;
 mod install;
 mod lock;
+mod replay;
 mod resolve;
 pub mod tools;
 mod uploads;
@@ -18,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::builder::{Builder, Python};
 use crate::index::Client;
 use crate::memo::Memo;
-use crate::model::{Environment, Origin, Package};
+use crate::model::{Environment, Image, Package};
 use crate::runtime::{Base, Runtime};
 use crate::secrets::Secrets;
 use crate::spec::{EnvironmentSpec, Source};
@@ -47,11 +49,14 @@ pub struct Refusal {
     /// Null leaves the kind to the rules that read `log`.
     pub kind: Option<String>,
     pub log: String,
+    /// What was resolved, where the refusal came after that.
+    #[serde(default)]
+    pub environment: Option<Arc<Environment>>,
 }
 
 impl Refusal {
     fn new(stage: &str, kind: Option<&str>, log: String) -> Refusal {
-        Refusal { stage: stage.to_owned(), kind: kind.map(str::to_owned), log }
+        Refusal { stage: stage.to_owned(), kind: kind.map(str::to_owned), log, environment: None }
     }
 }
 
@@ -64,6 +69,7 @@ pub struct Provisioner {
     pythons: Memo<Result<Python, Refusal>>,
     chosen: Memo<Result<Package, Refusal>>,
     sealed: Memo<Result<install::Sealed, Refusal>>,
+    refreshed: afresh::Refreshed,
     index: Arc<Client>,
     secrets: Arc<Secrets>,
     /// Last, since it waits for the builders' containers to be removed.
@@ -82,44 +88,49 @@ struct Site<'a> {
 
 impl Provisioner {
     pub fn new(runtime: Box<dyn Runtime>, index: Arc<Client>, secrets: Arc<Secrets>) -> Provisioner {
-        let (builders, pythons, chosen, sealed) = Default::default();
-        Provisioner { runtime, index, secrets, builders, pythons, chosen, sealed }
+        let (builders, pythons, chosen, sealed, refreshed) = Default::default();
+        Provisioner { runtime, index, secrets, builders, pythons, chosen, sealed, refreshed }
     }
 
-    /// With `locked`, installs exactly its packages and resolves nothing.
+    /// With `locked`, installs exactly its packages in its image, and resolves nothing.
     pub fn prepare(
         &self,
         spec: &EnvironmentSpec,
         locked: Option<&Environment>,
         say: &dyn Fn(&str),
     ) -> Attempt<Prepared> {
-        self.at_site(spec, say, |site| {
-            let packages = match locked {
-                Some(locked) => locked
-                    .packages
-                    .iter()
-                    .filter(|package| !matches!(package.origin, Origin::Image | Origin::Setup))
-                    .cloned()
-                    .collect(),
-                None => match site.resolve()? {
-                    Ok(packages) => packages,
-                    Err(refusal) => return Ok(Err(refusal)),
-                },
-            };
-            site.install(packages)
-        })
+        match locked {
+            Some(Environment { unresolved: Some(why), .. }) => replay::unresolved(why),
+            Some(locked) => self.at_site(spec, locked.image.as_ref(), say, |site| site.replay(locked)),
+            None => {
+                self.at_site(spec, None, say, |site| site.install_noting(resolve::granted!(site.resolve())))
+            }
+        }
     }
 
     /// What `prepare` would install, without installing it.
     pub fn resolve(&self, spec: &EnvironmentSpec, say: &dyn Fn(&str)) -> Attempt<Environment> {
-        self.at_site(spec, say, |site| Ok(site.resolve()?.map(|packages| site.describe(packages))))
+        self.at_site(spec, None, say, |site| Ok(site.resolve()?.map(|packages| site.describe(packages))))
     }
 
     /// The base with more apt packages than `spec` asks for.
     pub fn base_with(&self, spec: &EnvironmentSpec, more: &[&str], say: &dyn Fn(&str)) -> Result<Base> {
+        self.base_over(spec, None, more, say)
+    }
+
+    fn base_over(
+        &self,
+        spec: &EnvironmentSpec,
+        locked: Option<&Image>,
+        more: &[&str],
+        say: &dyn Fn(&str),
+    ) -> Result<Base> {
         let apt: Vec<String> =
             spec.install.apt.iter().cloned().chain(more.iter().map(|name| name.to_string())).collect();
-        self.runtime.image(&spec.image, &apt, &self.index.settings, say)
+        match locked {
+            Some(locked) => self.locked_base(spec, locked, &apt, say),
+            None => self.runtime.image(&spec.image, &apt, &self.index.settings, say),
+        }
     }
 
     /// Forgets the builders, after the engine has restarted.
@@ -131,15 +142,16 @@ impl Provisioner {
     fn at_site<T>(
         &self,
         spec: &EnvironmentSpec,
+        locked: Option<&Image>,
         say: &dyn Fn(&str),
         work: impl FnOnce(&Site) -> Attempt<T>,
     ) -> Attempt<T> {
-        let mut base = self.base_with(spec, &[], say)?;
+        let mut base = self.base_over(spec, locked, &[], say)?;
         let mut builder = self.builder(&base)?;
         let needs_git = spec.packages.values().any(|package| matches!(package.source, Source::Git { .. }))
             || spec.install.requirements.iter().any(|requirement| requirement.contains("git+"));
         if needs_git && !builder.has_git {
-            base = self.base_with(spec, &["git"], say)?;
+            base = self.base_over(spec, locked, &["git"], say)?;
             builder = self.builder(&base)?;
         }
         let python = match &spec.python {

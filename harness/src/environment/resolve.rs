@@ -220,6 +220,19 @@ impl Site<'_> {
         moved: &Moved,
         flags: &[&str],
     ) -> Attempt<Vec<Package>> {
+        self.provisioner.refreshed.resolve(sources, request, |refresh| {
+            let flags: Vec<&str> = flags.iter().copied().chain(refresh.then_some("--refresh")).collect();
+            self.compile_once(sources, request, moved, &flags)
+        })
+    }
+
+    fn compile_once(
+        &self,
+        sources: &Sources,
+        request: &Request,
+        moved: &Moved,
+        flags: &[&str],
+    ) -> Attempt<Vec<Package>> {
         let command = [
             "pip",
             "compile",

@@ -16,6 +16,24 @@ pub struct Environment {
     pub off_pin: Vec<String>,
     /// Packages that are visible as editable installs, and so are not the published wheels.
     pub editable: Vec<String>,
+    /// Only in a lock: why it has no packages for the cell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unresolved: Option<Unresolved>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unresolved {
+    /// The packages do not go together, so a replay is `uninstallable` too.
+    Refused { stage: String, kind: Option<String>, log: String },
+    /// The cell was skipped or ended in `error`, for this reason.
+    Unknown(String),
+}
+
+impl From<Unresolved> for Environment {
+    fn from(why: Unresolved) -> Environment {
+        Environment { unresolved: Some(why), ..Default::default() }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

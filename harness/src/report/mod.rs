@@ -114,6 +114,15 @@ fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>>
     Ok(causes)
 }
 
+/// `data` as the report of `record` would show it, for another file that goes out beside the report.
+pub fn scrubbed<T: Serialize + serde::de::DeserializeOwned>(
+    record: &RunRecord,
+    publish: bool,
+    data: &T,
+) -> Result<T> {
+    Scrubber::new(record, publish)?.all_text(data)
+}
+
 /// Markdown to paste into a thread: the table, the causes, the cure and what was verified.
 pub fn reply(record: &RunRecord, causes: &[Cause], rules: &Rules) -> String {
     markdown::reply(&Report::new(record, causes, rules))

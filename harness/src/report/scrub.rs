@@ -80,7 +80,7 @@ impl Scrubber {
         Ok(clean)
     }
 
-    fn all_text<T: Serialize + DeserializeOwned>(&self, data: &T) -> Result<T> {
+    pub fn all_text<T: Serialize + DeserializeOwned>(&self, data: &T) -> Result<T> {
         Ok(super::rewrite::all_text(data, &|text| self.text(text))?)
     }
 }

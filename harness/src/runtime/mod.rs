@@ -30,6 +30,11 @@ pub trait Runtime: Send + Sync {
         say: &dyn Fn(&str),
     ) -> Result<Base>;
 
+    /// Whether the image with this id is there, with no pull.
+    fn has_image(&self, _id: &str) -> bool {
+        false
+    }
+
     fn spawn(&self, launch: &Launch) -> Result<Process>;
 
     /// Whether the host still answers.

@@ -1,6 +1,7 @@
 //! Results in SQLite, with their logs beside it. Each result is committed as its cell ends.
 
 mod history;
+mod nights;
 mod results;
 mod runs;
 

@@ -135,7 +135,7 @@ impl Store {
 }
 
 /// The spec without its probe, and the probe; both without credentials.
-fn stored_parts(spec: &CellSpec, secrets: &Secrets) -> Result<(Value, Value)> {
+pub(super) fn stored_parts(spec: &CellSpec, secrets: &Secrets) -> Result<(Value, Value)> {
     fn mask(name: &str, value: &mut Value, secrets: &Secrets) {
         match value {
             Value::String(text) if name == "files" => *text = secrets.redact_base64(text),

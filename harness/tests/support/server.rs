@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 
 pub enum Answer {
     Normally,
+    /// Normally, and lets the client keep the answer for a day.
+    WithMaxAge,
     Status(u16),
     /// Keeps the connection open and says nothing, until the client gives up.
     Hang,
@@ -70,9 +72,10 @@ fn respond(mut stream: TcpStream, folder: &Path, head: &str, answer: Answer) -> 
         _ if path.is_file() => (200, "application/octet-stream", std::fs::read(&path)?),
         _ => (404, "text/plain", Vec::new()),
     };
+    let caching = if matches!(answer, Answer::WithMaxAge) { "Cache-Control: max-age=86400\r\n" } else { "" };
     write!(
         stream,
-        "HTTP/1.1 {status} X\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        "HTTP/1.1 {status} X\r\n{caching}Content-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
         body.len()
     )?;
     let sent = match answer {

@@ -46,7 +46,7 @@ impl Docker {
         }
     }
 
-    fn inspect(&self, name: &str) -> Result<Option<ImageInspect>> {
+    pub(super) fn inspect(&self, name: &str) -> Result<Option<ImageInspect>> {
         match self.api.wait(CALL_PATIENCE, self.api.client.inspect_image(name)) {
             Err(error) if is_not_found(&error) => Ok(None),
             found => found.map(Some).with_context(|| format!("cannot inspect the image {name}")),

@@ -165,6 +165,10 @@ impl Runtime for Docker {
         self.bases.get(&(&image, apt), || self.with_apt(image.clone(), apt, network, say))
     }
 
+    fn has_image(&self, id: &str) -> bool {
+        matches!(self.inspect(id), Ok(Some(_)))
+    }
+
     fn spawn(&self, launch: &Launch) -> Result<Process> {
         Ok(self.start(self.container_for(launch))?.1)
     }

@@ -1,0 +1,51 @@
+//! `--changed` and `--failed`: which cells run again, and which keep their last result.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+
+use crate::cli::session::Session;
+use crate::model::Verdict;
+use crate::runner::Request;
+use crate::store::Run;
+
+#[derive(clap::Args)]
+pub struct RerunArgs {
+    /// Run only the cells whose packages, image, variables, probe or host have changed
+    #[arg(long)]
+    changed: bool,
+    /// Run only the cells that did not pass last time; with --changed, those and the changed ones
+    #[arg(long)]
+    failed: bool,
+}
+
+impl RerunArgs {
+    /// Leaves in `requests` what the engine must look at. Returns the ids of the other cells, whose
+    /// last results are stored in `run`.
+    pub fn narrow(
+        &self,
+        session: &Session,
+        run: &Run,
+        requests: &mut Vec<Request>,
+    ) -> Result<HashSet<String>> {
+        let mut carried = HashSet::new();
+        if !self.failed {
+            requests.iter_mut().for_each(|request| request.reuse = self.changed);
+            return Ok(carried);
+        }
+        let runner = session.runner();
+        for request in requests.iter_mut() {
+            let last = session.store.last_result(&run.info.matrix, &request.cell, &session.secrets)?;
+            let Some(last) = last.filter(|last| last.result.verdict == Verdict::Pass) else { continue };
+            // A lock says which packages the result must be for.
+            if self.changed || request.locked.is_some() {
+                request.reuse = true;
+            } else if last.is_of_same_spec {
+                runner.carry_over(run, request, last.result)?;
+                carried.insert(request.cell.id.clone());
+            }
+        }
+        requests.retain(|request| !carried.contains(&request.cell.id));
+        Ok(carried)
+    }
+}

@@ -1,0 +1,62 @@
+//! A run's exit status.
+
+use std::collections::HashSet;
+
+use super::cells::Cells;
+use crate::cli::output;
+use crate::exit::{BadInput, Exit};
+use crate::matrix::Point;
+use crate::model::{CellResult, Verdict};
+
+/// One `--require`.
+pub struct Requirement {
+    written: String,
+    axis: String,
+    labels: Vec<String>,
+}
+
+impl Requirement {
+    /// Null where the value's cells all fell to other shards, which answer for it.
+    pub fn new(cells: &Cells, (name, value): &(String, String)) -> Result<Option<Requirement>, BadInput> {
+        let at = cells.matrix.axis_named(name)?;
+        let axis = &cells.matrix.axes[at];
+        // A GPU that has vanished leaves `gfx = "host"` without its value; that is no typing mistake.
+        let values = axis
+            .select(value)
+            .or_else(|error| if axis.could_have(value) { Ok(Vec::new()) } else { Err(error) })?;
+        let has_it = |point: &Point| values.contains(&point[at]);
+        if cells.plan.iter().any(has_it) && !cells.points().into_iter().any(has_it) {
+            return Ok(None);
+        }
+        let labels = values.into_iter().map(|at| axis.values[at].label.clone()).collect();
+        Ok(Some(Requirement { written: format!("{name}={value}"), axis: axis.name.clone(), labels }))
+    }
+
+    fn is_met_by(&self, cell: &CellResult) -> bool {
+        let ran = cell.verdict.is_conclusive() && cell.verdict != Verdict::Uninstallable;
+        ran && cell.axes.get(&self.axis).is_some_and(|label| self.labels.contains(label))
+    }
+}
+
+/// The status of a run that did not do its job, once the reason has been printed. The cells in
+/// `carried` kept their results with no look at the host, so they meet no requirement.
+pub fn shortfall(cells: &[CellResult], required: &[Requirement], carried: &HashSet<String>) -> Option<Exit> {
+    if crate::interrupt::requested() {
+        output::message("interrupted; the finished results are kept, and --resume goes on from here");
+        return Some(Exit::Interrupted);
+    }
+    let fresh = || cells.iter().filter(|cell| !carried.contains(&cell.id));
+    let unmet = required.iter().filter(|requirement| !fresh().any(|cell| requirement.is_met_by(cell)));
+    let mut problems: Vec<String> = unmet
+        .map(|unmet| format!("no cell with {} ran, and --require asks for one", unmet.written))
+        .collect();
+    if let Some(error) = cells.iter().find(|cell| cell.verdict == Verdict::Error) {
+        problems.push(format!("not every cell could be run: {}", error.error.as_deref().unwrap_or_default()));
+    } else if let Some(first) =
+        cells.first().filter(|_| !cells.iter().any(|cell| cell.verdict.is_conclusive()))
+    {
+        problems.push(format!("no cell could run: {}", first.error.as_deref().unwrap_or_default()));
+    }
+    problems.iter().for_each(|problem| output::message(format_args!("error: {problem}")));
+    (!problems.is_empty()).then_some(Exit::CouldNotRun)
+}
