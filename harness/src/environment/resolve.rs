@@ -220,10 +220,25 @@ impl Site<'_> {
         moved: &Moved,
         flags: &[&str],
     ) -> Attempt<Vec<Package>> {
-        self.provisioner.refreshed.resolve(sources, request, |refresh| {
+        let resolved = self.provisioner.refreshed.resolve(sources, request, |refresh| {
             let flags: Vec<&str> = flags.iter().copied().chain(refresh.then_some("--refresh")).collect();
             self.compile_once(sources, request, moved, &flags)
-        })
+        })?;
+        // With our strategy, uv takes a refused login for an empty index. With this one it says so.
+        let lacks =
+            ["not found in the package registry", "there is no version of", "there are no versions of"];
+        let is_remote = sources.default.is_some() || sources.indexes.iter().any(|index| !index.flat);
+        if is_remote
+            && resolved.as_ref().is_err_and(|refusal| lacks.iter().any(|sign| refusal.log.contains(sign)))
+        {
+            let _ = self.compile_once(
+                sources,
+                request,
+                moved,
+                &[flags, &["--index-strategy", "first-index"]].concat(),
+            )?;
+        }
+        Ok(resolved)
     }
 
     fn compile_once(

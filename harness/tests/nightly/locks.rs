@@ -110,7 +110,7 @@ fn lock_needs_no_gpu_and_fixes_what_host_means() {
     project.run_matrix("local", "--lock out --simulate gfx942").exits(3).says("the lock has no packages");
 
     site.server.answer(|_| Answer::Status(401));
-    project.run("lock m.toml --engine local").exits(3).says("locked 0 of 2");
+    project.run("lock m.toml --engine local").exits(3).says("401 Unauthorized").says("locked 0 of 2");
 }
 
 #[test]
