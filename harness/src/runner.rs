@@ -35,6 +35,8 @@ pub struct Request {
     /// Take a stored result whose inputs and host are the same, if there is one.
     pub reuse: bool,
     pub repeat: u32,
+    /// Run a crash again under a debugger.
+    pub backtrace: bool,
 }
 
 impl Request {
@@ -47,6 +49,7 @@ impl Request {
             locked: None,
             reuse: false,
             repeat: 1,
+            backtrace: false,
         }
     }
 }
@@ -79,6 +82,7 @@ impl Runner<'_> {
                     locked: request.locked.clone(),
                     log: self.store.dir().join(&log),
                     known_inputs: known_inputs.clone(),
+                    backtrace: request.backtrace,
                 });
                 origins.push((at, attempt, log));
             }
@@ -147,6 +151,8 @@ impl Runner<'_> {
             }),
         };
         result.log = path.exists().then(|| log.to_owned());
+        result.debug_log =
+            Some(engine::debug_log_beside(log)).filter(|log| self.store.dir().join(log).exists());
         Ok(result)
     }
 

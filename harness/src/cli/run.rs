@@ -46,6 +46,9 @@ pub struct Args {
     /// Go on with the last run of these cells, and keep its finished results
     #[arg(long)]
     resume: bool,
+    /// Run each crash again with AMD_LOG_LEVEL=4 under a native debugger, and keep that log too
+    #[arg(long)]
+    backtrace: bool,
     #[command(flatten)]
     engine: EngineArgs,
 }
@@ -56,6 +59,7 @@ pub fn execute(args: Args) -> Result<Exit> {
     let required = args.require.iter().filter_map(|pair| Requirement::new(&cells, pair).transpose());
     let required = required.collect::<Result<Vec<_>, _>>()?;
     let mut requests = cells.requests(args.repeat)?;
+    requests.iter_mut().for_each(|request| request.backtrace = args.backtrace);
     let specs: Vec<Arc<CellSpec>> = requests.iter().map(|request| Arc::clone(&request.cell)).collect();
     args.output.check()?;
     let session = Session::open(&args.matrix, &cells.matrix, &world, &args.store.store)?;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::health::Health;
 use crate::gpu::lease::{Lease, Leases};
 use crate::gpu::{self, Discovery};
 use crate::model::Gpu;
@@ -17,6 +18,7 @@ pub struct Gpus {
     root: Option<PathBuf>,
     leases: Leases,
     pub cells_per_gpu: u32,
+    pub health: Health,
 }
 
 /// The GPUs that one cell has for as long as this lives.
@@ -42,6 +44,7 @@ impl Gpus {
             root: Some(root),
             leases: Leases::new(Leases::default_dir()),
             cells_per_gpu,
+            health: Health::default(),
         }
     }
 
@@ -57,7 +60,13 @@ impl Gpus {
             ..Default::default()
         };
         let found = Discovery { gpus: (0..).zip(targets).map(gpu).collect(), ..Default::default() };
-        Gpus { found, root: None, leases: Leases::new(Leases::default_dir()), cells_per_gpu }
+        Gpus {
+            found,
+            root: None,
+            leases: Leases::new(Leases::default_dir()),
+            cells_per_gpu,
+            health: Health::default(),
+        }
     }
 
     pub fn found(&self) -> &Discovery {
@@ -83,14 +92,23 @@ impl Gpus {
         std::iter::once(&reason).chain(&self.found.notes).cloned().collect::<Vec<_>>().join("; ")
     }
 
-    /// Null while the GPUs that the cell needs are busy, here or in another harness.
+    /// Null while the GPUs that the cell needs are busy, here or in another harness. Fails once all are lost.
     pub fn try_grant(&self, cell: &CellSpec) -> Result<Option<Grant>> {
         if !cell.wants_gpu() {
             return Ok(Some(Grant::default()));
         }
+        let lost: Option<Vec<String>> =
+            self.of_target(&cell.gfx).map(|gpu| self.health.why_lost(gpu)).collect();
+        if let Some(reasons) = lost {
+            anyhow::bail!("no {} GPU is left: {}", cell.gfx, reasons.join("; "));
+        }
         for own in self.of_target(&cell.gfx) {
             let others = self.found.gpus.iter().filter(|other| cell.container.all_gpus && *other != own);
+            let others = others.filter(|other| self.health.why_lost(other).is_none());
             let gpus: Vec<Gpu> = std::iter::once(own).chain(others).cloned().collect();
+            if !gpus.iter().all(|gpu| self.health.is_usable(gpu)) {
+                continue;
+            }
             let minors: Vec<u32> = gpus.iter().map(|gpu| gpu.render_minor).collect();
             let lease =
                 self.leases.try_acquire(&minors, self.cells_per_gpu, false).context("cannot lease a GPU")?;

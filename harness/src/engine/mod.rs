@@ -1,7 +1,9 @@
 //! Engines run batches of jobs on hosts, and report what happened. They judge nothing.
 
+mod aftercare;
 mod board;
 mod gpus;
+mod health;
 mod log;
 mod machine;
 mod pool;
@@ -15,7 +17,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use gpus::Gpus;
+pub use aftercare::check_devices;
+pub use gpus::{Gpus, Grant};
 pub use machine::Machine;
 pub use pool::Pool;
 
@@ -53,6 +56,19 @@ pub struct Job {
     pub log: PathBuf,
     /// Inputs for which there is a result already. With one of these, the probe does not run.
     pub known_inputs: Vec<String>,
+    /// Run a crash again under a debugger.
+    #[serde(default)]
+    pub backtrace: bool,
+}
+
+impl Job {
+    fn debug_log(&self) -> Option<PathBuf> {
+        self.backtrace.then(|| debug_log_beside(&self.log.to_string_lossy()).into())
+    }
+}
+
+pub fn debug_log_beside(log: &str) -> String {
+    format!("{}.debug.log", log.trim_end_matches(".log"))
 }
 
 pub enum Event {
@@ -103,6 +119,9 @@ pub enum End {
 pub struct Observation {
     pub ending: Ending,
     pub said: Said,
+    /// The image's own variables that choose a GPU or override its target, where the cell leaves them be.
+    #[serde(default)]
+    pub image_env: BTreeMap<String, String>,
 }
 
 /// What was read from the whole of a probe's output, the part that the log drops included.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
+use super::aftercare::Aftercare;
 use super::board::{Assignment, Board};
 use super::{End, Engine, Event, Handle, Job, Machine, Outcome, probe};
 use crate::interrupt;
@@ -212,12 +213,16 @@ impl Worker<'_> {
         let observed = grant.and_then(|grant| {
             outcome.gpus.clone_from(&grant.gpus);
             let process = probe::start(self.machine, &job.cell, &prepared, &grant)?;
-            self.turns.during(!job.cell.wants_gpu(), || {
+            let observed = self.turns.during(!job.cell.wants_gpu(), || {
                 anyhow::ensure!(!interrupt::stopping(), "interrupted");
                 outcome.started = Timestamp::now();
                 self.emit(Event::Started(job.number));
                 probe::run(self.machine, &job, &prepared, &grant, process)
-            })
+            });
+            let say = |step: &str| self.emit(Event::Working(self.machine.secrets.redact(step)));
+            Aftercare { machine: self.machine, job: &job, prepared: &prepared, grant: &grant, say: &say }
+                .follow(&observed);
+            observed
         });
         outcome.end =
             observed.map_or_else(|error| self.end_of(&error), |observation| End::Ran(Box::new(observation)));

@@ -44,20 +44,27 @@ pub fn run(
         .with_context(unwritable)?;
     let ending = supervise::run(process, &task, &mut |bytes| log.push(bytes).with_context(unwritable));
     let said = log.finish().with_context(unwritable);
-    Ok(Observation { ending: ending?, said: said? })
+    let steers =
+        |name: &str| name.starts_with("HSA_OVERRIDE_GFX_VERSION") || name.ends_with("_VISIBLE_DEVICES");
+    let mut image_env = prepared.base.env.clone();
+    image_env.retain(|name, _| job.cell.wants_gpu() && steers(name) && !job.cell.env.contains_key(name));
+    Ok(Observation { ending: ending?, said: said?, image_env })
 }
 
-fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Grant) -> Result<Task> {
+fn with_paths(text: &str, prepared: &Prepared) -> String {
+    template::fill(text, |name| match name {
+        "venv" => Some(prepared.prefix.clone()),
+        "site_packages" => Some(prepared.site_packages.clone()),
+        // The supervisor knows the value, and looks for this spelling.
+        "inherited" => Some("{{ inherited }}".to_owned()),
+        _ => None,
+    })
+}
+
+/// The probe's program and arguments.
+pub fn command(machine: &Machine, cell: &CellSpec, prepared: &Prepared) -> Result<Vec<String>> {
     let system = machine.provisioner(cell).runtime.system();
-    let fill = |text: &String| {
-        template::fill(text, |name| match name {
-            "venv" => Some(prepared.prefix.clone()),
-            "site_packages" => Some(prepared.site_packages.clone()),
-            // The supervisor knows the value, and looks for this spelling.
-            "inherited" => Some("{{ inherited }}".to_owned()),
-            _ => None,
-        })
-    };
+    let fill = |text: &String| with_paths(text, prepared);
     // Unbuffered, since a native crash flushes nothing.
     let python = |script: String| vec![prepared.python.clone(), "-u".to_owned(), script];
     let mut argv = match &cell.probe.program {
@@ -70,13 +77,19 @@ fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Grant) 
         Program::Missing => bail!("the cell has no probe"),
     };
     argv.extend(cell.probe.args.iter().map(fill));
+    Ok(argv)
+}
+
+fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Grant) -> Result<Task> {
+    let system = machine.provisioner(cell).runtime.system();
+    let fill = |text: &String| with_paths(text, prepared);
     let mut env = cell.env.iter().map(|(name, value)| (name.clone(), value.as_ref().map(fill))).collect();
     if !system.contained {
         machine.gpus.confine(cell, grant, &mut env);
     }
     let python_folder = prepared.python.rsplit_once('/').map(|(folder, _)| folder.to_owned());
     Ok(Task {
-        argv,
+        argv: command(machine, cell, prepared)?,
         env,
         files: cell.probe.files.clone(),
         venv: prepared.venv.clone(),

@@ -32,7 +32,12 @@ pub fn judge(cell: &CellSpec, outcome: &Outcome, rules: &Rules, log: impl FnOnce
         ..Default::default()
     };
     match &outcome.end {
-        End::Ran(observation) => ran(&mut result, cell, observation, rules, log),
+        End::Ran(observation) => {
+            ran(&mut result, cell, observation, rules, log);
+            if may_have_strayed(&result, cell, outcome) {
+                result.gpu_used.take_if(|used| *used);
+            }
+        }
         End::Uninstallable(refusal) => uninstallable(&mut result, refusal, rules),
         End::Skipped(reason) => inconclusive(&mut result, Verdict::Skipped, reason),
         End::Error(message) => inconclusive(&mut result, Verdict::Error, message),
@@ -76,7 +81,8 @@ fn ran(
     rules: &Rules,
     log: impl FnOnce() -> String,
 ) {
-    let Observation { ending, said } = observation;
+    let Observation { ending, said, image_env } = observation;
+    result.env.extend(image_env.clone());
     result.seconds = (ending.seconds * 1000.0).round() / 1000.0;
     result.stages.clone_from(&said.stages);
     result.facts.clone_from(&said.facts);
@@ -91,7 +97,7 @@ fn ran(
     result.gpu_used = gpu_used(result, cell);
 
     let unfinished = matches!(cell.probe.program, Program::Builtin(_)) && !said.done;
-    let fallback = said.fallback.clone().or_else(|| on_another_gpu(cell, observation));
+    let fallback = said.fallback.clone().or_else(|| on_another_gpu(result, observation));
     if ending.exit_code == Some(0) && !unfinished && said.failure.is_none() && fallback.is_none() {
         result.verdict = Verdict::Pass;
         return;
@@ -141,16 +147,24 @@ fn ran(
 fn gpu_used(result: &CellResult, cell: &CellSpec) -> Option<bool> {
     let opened = result.runtime.device? == DeviceUse::Real && result.evidence == Some(Evidence::Measured);
     let mixed = result.gpus.iter().any(|gpu| gpu.target != cell.gfx);
-    let surely_its_own =
-        !mixed || default_device(&result.gpus, cell).is_some_and(|gpu| gpu.target == cell.gfx);
+    let surely_its_own = !mixed || default_device(result).is_some_and(|gpu| gpu.target == cell.gfx);
     (!opened || surely_its_own).then_some(opened)
 }
 
+/// Vulkan and OpenGL heed none of ROCm's filters, so they may take any GPU whose node they can open.
+fn may_have_strayed(result: &CellResult, cell: &CellSpec, outcome: &Outcome) -> bool {
+    let in_container = outcome.environment.as_ref().is_some_and(|environment| environment.image.is_some());
+    let of_host = outcome.host.iter().filter(|_| !in_container).flat_map(|host| &host.gpus);
+    let backend = result.facts.get("backend").map_or(cell.backend(), String::as_str);
+    let outside_rocm = backend == "vulkan" || result.runtime.libraries.is_empty();
+    outside_rocm && of_host.chain(&result.gpus).any(|gpu| gpu.target != cell.gfx)
+}
+
 /// The GPU that is device 0 to a cell that sees several.
-fn default_device<'a>(gpus: &'a [Gpu], cell: &CellSpec) -> Option<&'a Gpu> {
-    let mut visible: Vec<&Gpu> = gpus.iter().collect();
+fn default_device(result: &CellResult) -> Option<&Gpu> {
+    let mut visible: Vec<&Gpu> = result.gpus.iter().collect();
     visible.sort_by_key(|gpu| gpu.index);
-    let value = |name: &str| cell.env.get(name)?.as_deref();
+    let value = |name: &str| result.env.get(name);
     let filters =
         [value("ROCR_VISIBLE_DEVICES"), value("HIP_VISIBLE_DEVICES").or(value("CUDA_VISIBLE_DEVICES"))];
     for filter in filters.into_iter().flatten() {
@@ -163,15 +177,12 @@ fn default_device<'a>(gpus: &'a [Gpu], cell: &CellSpec) -> Option<&'a Gpu> {
 }
 
 /// An override changes the name that the runtime reports, so then the name proves nothing.
-fn on_another_gpu(cell: &CellSpec, observation: &Observation) -> Option<String> {
+fn on_another_gpu(result: &CellResult, observation: &Observation) -> Option<String> {
     let reported = observation.said.facts.get("reported_gfx")?.split(':').next()?;
     let overridden = observation.ending.runtime.reported_gfx.is_some()
-        || cell
-            .env
-            .iter()
-            .any(|(name, value)| name.starts_with("HSA_OVERRIDE_GFX_VERSION") && value.is_some());
-    (cell.wants_gpu() && !overridden && reported != cell.gfx)
-        .then(|| format!("ran on {reported}, not on {}", cell.gfx))
+        || result.env.keys().any(|name| name.starts_with("HSA_OVERRIDE_GFX_VERSION"));
+    (result.wants_gpu() && !overridden && reported != result.gfx)
+        .then(|| format!("ran on {reported}, not on {}", result.gfx))
 }
 
 /// One result for a cell that was run several times. Attempts that say nothing are set aside.

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::engine::Said;
-use crate::model::RuntimeFacts;
+use crate::model::{Environment, Host, Image, Library, RuntimeFacts};
 use crate::spec::Probe;
 use crate::supervise::Ending;
 
@@ -22,10 +22,11 @@ fn gpu(target: &str, index: u32) -> Gpu {
 }
 
 fn exited(code: i32) -> Observation {
-    let runtime = RuntimeFacts { device: Some(DeviceUse::Real), ..Default::default() };
+    let libraries = vec![Library { path: "/lib/libhsa-runtime64.so.1".into(), version: None }];
+    let runtime = RuntimeFacts { device: Some(DeviceUse::Real), libraries, ..Default::default() };
     Observation {
         ending: Ending { exit_code: Some(code), runtime, ..Default::default() },
-        said: Said::default(),
+        ..Default::default()
     }
 }
 
@@ -70,6 +71,36 @@ fn a_pass_on_the_gpu_beside_the_target_is_not_the_targets() {
     let mut told = exited(0);
     told.said.facts.insert("reported_gfx".into(), "gfx90c".into());
     assert_eq!(judged(&script, gpus(), told, "").verdict, Verdict::Fallback);
+}
+
+#[test]
+fn an_override_that_the_image_sets_is_recorded_and_is_no_fallback() {
+    let mut observation = exited(0);
+    observation.said.facts.insert("reported_gfx".into(), "gfx1030".into());
+    observation.image_env.insert("HSA_OVERRIDE_GFX_VERSION_1".into(), "10.3.0".into());
+    let result = judged(&cell("gfx1031", false), vec![gpu("gfx1031", 0)], observation, "");
+    assert_eq!(
+        (result.verdict, result.env["HSA_OVERRIDE_GFX_VERSION_1"].as_str()),
+        (Verdict::Pass, "10.3.0")
+    );
+}
+
+#[test]
+fn vulkan_beside_another_gpu_counts_only_in_a_container() {
+    let used = |image: Option<Image>, backend: &str| {
+        let mut observation = exited(0);
+        observation.said.facts.insert("backend".into(), backend.into());
+        let host = Host { gpus: vec![gpu("gfx1201", 0), gpu("gfx1036", 1)], ..Default::default() };
+        let outcome = Outcome {
+            host: Some(Arc::new(host)),
+            gpus: vec![gpu("gfx1036", 1)],
+            environment: Some(Arc::new(Environment { image, ..Default::default() })),
+            ..Outcome::bare(End::Ran(Box::new(observation)))
+        };
+        judge(&cell("gfx1036", false), &outcome, &Rules::builtin(), String::new).gpu_used
+    };
+    assert_eq!([used(None, "vulkan"), used(None, "amdgpu")], [None, Some(true)]);
+    assert_eq!(used(Some(Image::default()), "vulkan"), Some(true));
 }
 
 #[test]

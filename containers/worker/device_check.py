@@ -1,0 +1,45 @@
+"""Asks the kernel driver whether a GPU works. Needs no ROCm, so the image's own cannot sway the answer.
+
+usage: device_check.py NODE...
+It reports a failure only on the driver's own word; a node that it may not open proves nothing.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import os
+import struct
+import sys
+
+# DRM_IOCTL_AMDGPU_INFO, whose query 0 is AMDGPU_INFO_ACCEL_WORKING.
+AMDGPU_INFO = 0x40206445
+# What the driver answers while it resets a GPU, after a reset has failed, or once the GPU has left the bus.
+GONE = (errno.ENOENT, errno.ENODEV, errno.ENXIO, errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT)
+
+
+def problem_with(node: str) -> str | None:
+    try:
+        descriptor = os.open(node, os.O_RDWR)
+        if "renderD" in os.path.basename(node):
+            working = ctypes.c_uint32(1)
+            fcntl.ioctl(descriptor, AMDGPU_INFO, struct.pack("QII16x", ctypes.addressof(working), 4, 0))
+            if not working.value:
+                return f"the driver says that {node} does not work"
+    except OSError as error:
+        if error.errno in GONE:
+            return f"{node} cannot be used: {error.strerror}"
+        if error.errno in (errno.EACCES, errno.EPERM):
+            print(f"[gfxmatrix] fact denied={node}")
+    return None
+
+
+def main() -> None:
+    for problem in filter(None, map(problem_with, sys.argv[1:])):
+        print(f"[gfxmatrix] fail: {problem}")
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()
