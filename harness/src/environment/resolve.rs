@@ -235,7 +235,7 @@ impl Site<'_> {
                 sources,
                 request,
                 moved,
-                &[flags, &["--index-strategy", "first-index"]].concat(),
+                &[flags, &["--refresh", "--index-strategy", "first-index"]].concat(),
             )?;
         }
         Ok(resolved)
