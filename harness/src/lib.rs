@@ -20,6 +20,7 @@ mod knowledge;
 mod lock;
 mod matrix;
 mod memo;
+mod merge;
 mod model;
 mod plan;
 mod report;

@@ -105,10 +105,22 @@ pub fn id(matrix: &Matrix, point: &[usize]) -> String {
     let counts = |(axis, (_, label)): &(&crate::matrix::Axis, (&str, &str))| {
         axis.kind != AxisKind::Env || *label != UNSET
     };
-    let mut pairs: Vec<(&str, &str)> =
-        matrix.axes.iter().zip(labels(matrix, point)).filter(counts).map(|(_, pair)| pair).collect();
+    id_of_pairs(matrix.axes.iter().zip(labels(matrix, point)).filter(counts).map(|(_, pair)| pair).collect())
+}
+
+/// The same id, for a cell whose matrix is not at hand.
+pub fn id_of_axes(axes: &Axes, is_variable: impl Fn(&str) -> bool) -> String {
+    let pairs = axes.iter().map(|(axis, label)| (axis.as_str(), label.as_str()));
+    id_of_pairs(pairs.filter(|(axis, label)| *label != UNSET || !is_variable(axis)).collect())
+}
+
+fn id_of_pairs(mut pairs: Vec<(&str, &str)>) -> String {
     pairs.sort_unstable();
     model::digest(&pairs, ID_DIGITS)
+}
+
+pub fn is_id(text: &str) -> bool {
+    text.len() == ID_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// Fills in `{{ gfx }}` and `{{ gfx_family }}`, or says why the target has no such name.

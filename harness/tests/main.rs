@@ -4,5 +4,6 @@ mod completions;
 mod explain;
 mod import;
 mod inspect;
+mod merge;
 mod nightly;
 mod support;

@@ -5,6 +5,7 @@ mod import;
 mod init;
 mod inspect;
 mod lock;
+mod merge;
 mod options;
 mod output;
 mod plan;
@@ -38,6 +39,8 @@ enum Command {
     Run(run::Args),
     /// Write the report of a stored run
     Report(report::Args),
+    /// Join the outputs of shards, hosts and volunteers into one run and report
+    Merge(merge::Args),
     /// Print the JSON Schema of a matrix file, for editors
     Schema,
     /// Turn a pasted bug report into a matrix
@@ -58,6 +61,7 @@ impl Command {
             Command::Lock(args) => lock::execute(args),
             Command::Run(args) => run::execute(args),
             Command::Report(args) => report::execute(args),
+            Command::Merge(args) => merge::execute(args),
             Command::Schema => init::print_schema(),
             Command::Import(args) => import::execute(args),
             Command::Explain(args) => explain::execute(args),

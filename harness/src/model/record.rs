@@ -43,6 +43,9 @@ pub struct RunInfo {
     /// Set when the run is one part of a plan that `--shard` split.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
+    /// The shards that a merged run holds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub merged_shards: Vec<Shard>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -35,7 +35,7 @@ use crate::knowledge::targets::Targets;
 use crate::model::{History, RESULTS_SCHEMA, RunRecord};
 use folder::Folder;
 use grid::Grid;
-use scrub::Scrubber;
+pub use scrub::Scrubber;
 pub use terminal::terminal_summary;
 
 pub struct Input<'a> {

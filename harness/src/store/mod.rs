@@ -1,6 +1,7 @@
 //! Results in SQLite, with their logs beside it. Each result is committed as its cell ends.
 
 mod history;
+mod merges;
 mod nights;
 mod results;
 mod runs;
@@ -88,7 +89,7 @@ impl Store {
     }
 
     fn put_document(&self, document: &impl Serialize) -> Result<String> {
-        let key = digest(document, 16);
+        let key = document_key(document);
         let mut insert = self.db.prepare_cached("INSERT OR IGNORE INTO documents VALUES (?, ?)")?;
         insert.execute((&key, serde_json::to_string(document)?))?;
         Ok(key)
@@ -108,6 +109,10 @@ impl Store {
             select.query_and_then(params, |row| Ok(serde_json::from_str(row.get_ref(0)?.as_str()?)?))?;
         rows.collect()
     }
+}
+
+pub fn document_key(document: &impl Serialize) -> String {
+    digest(document, 16)
 }
 
 /// The word by which serde writes a variant.

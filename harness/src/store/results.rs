@@ -27,6 +27,11 @@ impl Store {
     /// Fills in the result's keys to its host and environment, and masks its credentials.
     pub fn add_result(&self, run: &Run, result: &mut CellResult, entry: &Entry) -> Result<()> {
         let transaction = self.transaction()?;
+        self.insert_result(run, result, entry)?;
+        Ok(transaction.commit()?)
+    }
+
+    pub(super) fn insert_result(&self, run: &Run, result: &mut CellResult, entry: &Entry) -> Result<()> {
         if let Some(host) = entry.host {
             result.host = Some(self.put_document(host)?);
         }
@@ -59,7 +64,7 @@ impl Store {
             probe?,
             serde_json::to_string(result)?,
         ])?;
-        Ok(transaction.commit()?)
+        Ok(())
     }
 
     /// Readies a run for resuming: keeps each result that says something about a cell that is still
@@ -124,7 +129,7 @@ impl Store {
             return Err(error.into());
         };
         let (detail, spec, probe): (String, Option<String>, Option<String>) = self.db.query_row(
-            "SELECT detail, spec, probe FROM results WHERE cell = ? ORDER BY environment IS NULL, seq DESC LIMIT 1",
+            "SELECT detail, spec, probe FROM results WHERE cell = ? ORDER BY spec IS NULL, environment IS NULL, seq DESC LIMIT 1",
             [id],
             |row| row.try_into(),
         )?;

@@ -18,6 +18,8 @@ pub enum Purpose {
     Search,
     /// A result taken from a bug report.
     Report,
+    /// A run whose results went into a merged run of this store.
+    Part,
 }
 
 #[derive(Clone, Debug)]
