@@ -46,6 +46,10 @@ impl<T: Clone> Memo<T> {
         locked(&slot).take_if(|made| made.as_ref().is_ok_and(is_stale));
     }
 
+    pub fn forget_failures(&self) {
+        locked(&self.0).retain(|_, slot| !slot.try_lock().is_ok_and(|made| matches!(*made, Some(Err(_)))));
+    }
+
     pub fn clear(&self) {
         locked(&self.0).clear();
     }

@@ -1,6 +1,7 @@
 //! The command line: one file for each command. Only this module prints.
 
 mod explain;
+mod hosts;
 mod import;
 mod init;
 mod inspect;

@@ -114,6 +114,7 @@ fn begin_or_resume(
     let selection =
         digest(&(only, strength, args.cells.shard, lock, args.repeat, args.engine.for_rerun()), 16);
     let mut info = new_run_info(matrix);
+    info.warnings.clone_from(&session.warnings);
     info.strength = strength.map(usize::from);
     info.shard.clone_from(shard);
     let earlier =

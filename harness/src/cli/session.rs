@@ -1,15 +1,16 @@
 //! What every command that runs cells sets up: the matrix, an engine and the runner.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use pep440_rs::Version;
 
+use super::hosts::Hosts;
 use super::progress::Progress;
 use crate::engine::{Engine, Gpus, Machine, Pool};
-use crate::environment::Provisioner;
 use crate::exit::BadInput;
 use crate::explain::Rules;
 use crate::index::{Client, HostSettings};
@@ -17,8 +18,7 @@ use crate::knowledge::targets::is_target_name;
 use crate::matrix::{Lookup, Matrix};
 use crate::model::{RunInfo, unique_id};
 use crate::runner::Runner;
-use crate::runtime::docker::{self, Docker, Endpoint, Pull};
-use crate::runtime::local::Local;
+use crate::runtime::docker::Pull;
 use crate::secrets::Secrets;
 use crate::spec::{Index, Install, Program};
 use crate::store::Store;
@@ -38,7 +38,22 @@ pub enum EngineKind {
 pub struct EngineArgs {
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub engine: EngineKind,
-    /// How many cells run at once [default: one for each core, and one for each GPU]
+    /// A Docker or Podman engine: ssh://USER@HOST, tcp://HOST:PORT (TLS), unix:///PATH or a context's name
+    #[arg(
+        long,
+        value_name = "ENDPOINT",
+        env = "GFXMATRIX_HOSTS",
+        hide_env_values = true,
+        value_delimiter = ','
+    )]
+    pub host: Vec<String>,
+    /// How long a host may stay silent before its cells move [default: 45s]
+    #[arg(long, value_name = "TIME", value_parser = timeout)]
+    pub host_timeout: Option<Duration>,
+    /// How long cells that no other host can run wait for theirs to come back [default: 2m]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub host_wait: Option<Duration>,
+    /// How many cells run at once on a host [default: one for each core, and one for each GPU]
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub jobs: Option<u16>,
     /// The image for a matrix that names none [default: python:3.12-slim-bookworm]
@@ -60,33 +75,15 @@ pub fn target(text: &str) -> Result<String, &'static str> {
         .ok_or("write a target such as gfx1031")
 }
 
-impl EngineArgs {
-    fn gpus(&self, is_this_machine: bool) -> Gpus {
-        match is_this_machine {
-            true => Gpus::of_this_machine(&self.simulate, self.cells_per_gpu),
-            false => Gpus::simulated(&self.simulate, self.cells_per_gpu),
-        }
-    }
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text).ok().filter(|time| (1..=86_400).contains(&time.as_secs()));
+    time.ok_or("write a time from 1s to 24h, such as 45s")
+}
 
+impl EngineArgs {
+    /// The first host that answers.
     pub fn machine(&self, index: &Arc<Client>, secrets: &Arc<Secrets>) -> Result<Machine> {
-        let provisioner = |runtime| Provisioner::new(runtime, Arc::clone(index), Arc::clone(secrets));
-        let local = || anyhow::Ok(provisioner(Box::new(Local::new()?)));
-        let (main, beside, is_this_machine) = match self.engine {
-            EngineKind::Local => (local()?, None, true),
-            EngineKind::Docker => {
-                let endpoint = Endpoint::from_environment()?;
-                let options = docker::Options { default_image: self.default_image.clone(), pull: self.pull };
-                let main = provisioner(Box::new(Docker::connect(&endpoint, options)?));
-                (main, endpoint.is_local().then(local).transpose()?, endpoint.is_local())
-            }
-        };
-        Ok(Machine {
-            main,
-            beside,
-            gpus: self.gpus(is_this_machine),
-            jobs: self.jobs.map(usize::from),
-            secrets: Arc::clone(secrets),
-        })
+        Ok(Hosts::reach(self)?.into_pool(self, index, secrets)?.machines.swap_remove(0))
     }
 
     /// The flags that a cell needs again in order to run the same way.
@@ -106,11 +103,18 @@ impl EngineArgs {
 pub struct World<'a> {
     engine: &'a EngineArgs,
     index: OnceCell<Arc<Client>>,
+    /// Kept for the pool, if the matrix has asked for their targets.
+    hosts: RefCell<Option<Hosts>>,
 }
 
 impl<'a> World<'a> {
     pub fn new(engine: &'a EngineArgs) -> World<'a> {
-        World { engine, index: OnceCell::new() }
+        World { engine, index: OnceCell::new(), hosts: RefCell::default() }
+    }
+
+    pub fn pool(&self, secrets: &Arc<Secrets>) -> Result<Pool> {
+        let hosts = self.hosts.take().map_or_else(|| Hosts::reach(self.engine), Ok)?;
+        hosts.into_pool(self.engine, self.index(), secrets)
     }
 
     pub fn index(&self) -> &Arc<Client> {
@@ -136,9 +140,12 @@ impl Lookup for World<'_> {
     }
 
     fn host_targets(&self) -> Result<Vec<String>> {
-        let is_this_machine =
-            self.engine.engine == EngineKind::Local || Endpoint::from_environment()?.is_local();
-        Ok(self.engine.gpus(is_this_machine).found().gpus.iter().map(|gpu| gpu.target.clone()).collect())
+        if self.engine.is_all_here()? {
+            let gpus = Gpus::of_this_machine(&self.engine.simulate, self.engine.cells_per_gpu);
+            return Ok(gpus.found().gpus.iter().map(|gpu| gpu.target.clone()).collect());
+        }
+        let hosts = self.hosts.take().map_or_else(|| Hosts::reach(self.engine), Ok)?;
+        Ok(self.hosts.borrow_mut().insert(hosts).targets())
     }
 }
 
@@ -149,6 +156,8 @@ pub struct Session {
     pub rules: Rules,
     pub secrets: Arc<Secrets>,
     pub progress: Progress,
+    /// For the run's record: the hosts that could not be asked.
+    pub warnings: Vec<String>,
     rerun: Vec<String>,
 }
 
@@ -176,14 +185,15 @@ impl Session {
         let (rules, store) = (Rules::load(&[])?, Store::open(store)?);
         interrupt::listen()?;
         let secrets = world.secrets(matrix.secrets.clone());
-        let engine = Box::new(Pool::new(vec![world.engine.machine(world.index(), &secrets)?]));
+        let pool = world.pool(&secrets)?;
+        let (warnings, engine) = (pool.unknown_hosts.clone(), Box::new(pool));
         let command = ["gfxmatrix", "run", &path.to_string_lossy(), "--out", "rerun"].map(String::from);
         let rerun = command.into_iter().chain(world.engine.for_rerun()).collect();
-        Ok(Session { engine, store, rules, secrets, progress: Progress::new(), rerun })
+        Ok(Session { engine, store, rules, secrets, progress: Progress::new(), warnings, rerun })
     }
 
     pub fn runner(&self) -> Runner<'_> {
-        let Session { engine, store, rules, secrets, progress, rerun } = self;
+        let Session { engine, store, rules, secrets, progress, rerun, .. } = self;
         Runner { engine: &**engine, store, rules, secrets, rerun: rerun.clone(), listener: progress }
     }
 }

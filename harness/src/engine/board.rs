@@ -1,14 +1,23 @@
 //! Which job may go where next. Jobs that share an environment and a target form a group.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-
-use super::gpus::Grant;
-use super::{Job, Machine};
+use super::{End, Job};
 use crate::environment::Prepared;
 use crate::model::digest;
+
+/// With less than this many rounds of cells in hand, a machine takes on another environment.
+const ROUNDS_IN_HAND: f64 = 2.0;
+/// With more than this, others install its environments too and share the work.
+const ROUNDS_TO_SHARE: f64 = 4.0;
+/// Cells so slow that a machine has stood idle this long are worth sharing in any number.
+const IDLE_PATIENCE: Duration = Duration::from_secs(120);
+/// How often a cell's probe may be running when its host is lost.
+const MAX_STRIKES: usize = 2;
+/// The same for the steps before the probe, which are less likely to be the cause.
+const MAX_SETBACKS: usize = 3;
 
 #[derive(Clone)]
 enum Readiness {
@@ -16,88 +25,196 @@ enum Readiness {
     Unprepared,
     Preparing,
     Ready(Arc<Prepared>),
+    /// What the jobs end as, if no other machine can run them.
+    Failed(End),
 }
 
 struct Group {
     jobs: VecDeque<Job>,
+    environment: String,
+    target: String,
     /// By machine.
     readiness: Vec<Readiness>,
+    /// The hosts that were lost while the probe ran. Such a group has one job.
+    strikes: Vec<String>,
+    setbacks: usize,
+}
+
+/// A machine, as the board sees it.
+#[derive(Default)]
+pub struct Seat {
+    pub name: String,
+    /// How many cells of each target it runs at once.
+    pub slots: HashMap<String, usize>,
+    /// The environments that it has, from this run or an earlier one.
+    pub environments: HashSet<String>,
+    pub presence: Presence,
+    /// Whether it is running a cell that has a strike.
+    pub has_suspect: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Presence {
+    #[default]
+    Here,
+    /// Down, but still waited for.
+    Away,
+    Gone,
 }
 
 pub struct Board {
     groups: Vec<Group>,
     /// Groups before this one have no job left.
     first_open: usize,
-    /// The CPU cells that each machine has taken and not finished.
-    cpu_cells: Vec<usize>,
+    pub seats: Vec<Seat>,
+    /// The jobs that have been handed out, and may come back.
+    running: usize,
 }
 
 pub struct Assignment {
+    pub group: usize,
     pub job: Job,
     pub prepared: Arc<Prepared>,
-    /// An `Err` if the leases could not be read.
-    pub grant: Result<Grant>,
+}
+
+/// Why a job comes back without a result.
+pub enum Mishap {
+    /// The host was lost, during the probe or before it.
+    HostLost { during_probe: bool },
+    /// The host still answers.
+    Failed(End),
 }
 
 impl Board {
-    /// Also returns the jobs that no machine can take, each with the reason.
-    pub fn new(jobs: Vec<Job>, machines: &[Machine]) -> (Board, Vec<(Job, String)>) {
-        let (mut groups, mut positions, mut refused) = (Vec::<Group>::new(), HashMap::new(), Vec::new());
-        for job in jobs {
-            let refusals: Vec<Option<String>> =
-                machines.iter().map(|machine| machine.refuses(&job.cell)).collect();
-            let nowhere = refusals.iter().cloned().collect::<Option<Vec<String>>>();
-            if let Some(reason) =
-                nowhere.map(|reasons| reasons.join("; ")).or_else(|| job.cell.impossible.clone())
-            {
-                refused.push((job, reason));
-                continue;
-            }
-            let key = digest(
-                &(
-                    &job.cell.environment,
-                    &job.cell.gfx,
-                    job.locked.as_ref().map(|locked| Arc::as_ptr(locked) as usize),
-                ),
-                24,
-            );
-            let position = *positions.entry(key).or_insert_with(|| {
-                let readiness = |refusal: &Option<String>| {
-                    if refusal.is_some() { Readiness::Refused } else { Readiness::Unprepared }
-                };
-                groups.push(Group {
-                    jobs: VecDeque::new(),
-                    readiness: refusals.iter().map(readiness).collect(),
-                });
-                groups.len() - 1
-            });
-            groups[position].jobs.push_back(job);
-        }
-        (Board { groups, first_open: 0, cpu_cells: vec![0; machines.len()] }, refused)
+    pub fn new(seats: Vec<Seat>) -> Board {
+        Board { groups: Vec::new(), first_open: 0, seats, running: 0 }
     }
 
-    pub fn has_waiting_jobs(&mut self) -> bool {
+    /// Each job comes with whether each machine can take it.
+    pub fn add(&mut self, jobs: impl Iterator<Item = (Job, Vec<bool>)>) {
+        let mut positions = HashMap::new();
+        for (job, takers) in jobs {
+            let (environment, target) = (digest(&job.cell.environment, 24), job.cell.gfx.clone());
+            let lock = job.locked.as_ref().map(|locked| Arc::as_ptr(locked) as usize);
+            let key = (environment.clone(), target.clone(), lock, takers.clone());
+            let position = *positions.entry(key).or_insert_with(|| {
+                let readiness =
+                    |takes: &bool| if *takes { Readiness::Unprepared } else { Readiness::Refused };
+                let (readiness, jobs) = (takers.iter().map(readiness).collect(), VecDeque::new());
+                self.groups.push(Group {
+                    jobs,
+                    environment,
+                    target,
+                    readiness,
+                    strikes: vec![],
+                    setbacks: 0,
+                });
+                self.groups.len() - 1
+            });
+            self.groups[position].jobs.push_back(job);
+        }
+    }
+
+    pub fn is_done(&mut self) -> bool {
         while self.groups.get(self.first_open).is_some_and(|group| group.jobs.is_empty()) {
             self.first_open += 1;
         }
-        self.first_open < self.groups.len() && !crate::interrupt::stopping()
+        self.first_open == self.groups.len() && self.running == 0
     }
 
-    /// The next group whose environment `machine` should make, with one of its jobs.
-    pub fn claim_preparation(&mut self, machine: usize) -> Option<(usize, Job)> {
-        if !self.has_waiting_jobs() {
-            return None;
+    fn open(&self) -> impl DoubleEndedIterator<Item = (usize, &Group)> {
+        self.groups.iter().enumerate().skip(self.first_open).filter(|(_, group)| !group.jobs.is_empty())
+    }
+
+    /// The machines that could run the group now.
+    fn candidates(&self, group: &Group) -> impl Iterator<Item = usize> {
+        (0..self.seats.len()).filter(|&at| group.may_run_on(at) && self.seats[at].presence == Presence::Here)
+    }
+
+    /// Those of them that have its environment, or are making it.
+    fn holders(&self, group: &Group) -> impl Iterator<Item = usize> {
+        self.candidates(group).filter(|&at| self.seats[at].environments.contains(&group.environment))
+    }
+
+    /// How many rounds of cells wait for each machine and target.
+    fn backlogs(&self) -> HashMap<(usize, &str), f64> {
+        let mut rounds = HashMap::new();
+        for (_, group) in self.open() {
+            let slots = |at: usize| self.seats[at].slots.get(&group.target).copied().unwrap_or(1);
+            let all_slots: usize = self.holders(group).map(slots).sum();
+            for at in self.holders(group) {
+                *rounds.entry((at, &*group.target)).or_default() +=
+                    group.jobs.len() as f64 / all_slots as f64;
+            }
         }
-        let mut open = self.groups.iter_mut().enumerate().skip(self.first_open);
-        let (position, group) = open.find(|(_, group)| {
-            !group.jobs.is_empty() && matches!(group.readiness[machine], Readiness::Unprepared)
-        })?;
-        group.readiness[machine] = Readiness::Preparing;
+        rounds
+    }
+
+    fn next_to_prepare(&self, at: usize, idle_since: Option<Instant>) -> Option<usize> {
+        let unprepared =
+            || self.open().filter(|(_, group)| matches!(group.readiness[at], Readiness::Unprepared));
+        let is_ours = |group: &Group| {
+            self.seats[at].environments.contains(&group.environment) || self.candidates(group).eq([at])
+        };
+        unprepared().next()?;
+        if let Some((position, _)) = unprepared().find(|(_, group)| is_ours(group)) {
+            return Some(position);
+        }
+        let backlogs = self.backlogs();
+        let backlog = |at: usize, group: &Group| backlogs.get(&(at, &*group.target)).copied().unwrap_or(0.0);
+        let wanted = || unprepared().filter(|(_, group)| backlog(at, group) < ROUNDS_IN_HAND);
+        let is_new = |group: &Group| self.holders(group).next().is_none();
+        let is_freest =
+            |group: &Group| self.candidates(group).all(|other| backlog(at, group) <= backlog(other, group));
+        if wanted().any(|(_, group)| is_new(group)) {
+            return wanted()
+                .find(|(_, group)| is_new(group) && is_freest(group))
+                .map(|(position, _)| position);
+        }
+        let is_bored = idle_since.is_some_and(|since| since.elapsed() > IDLE_PATIENCE);
+        let lags = |holder: usize, group: &Group| {
+            backlog(holder, group) > ROUNDS_TO_SHARE
+                || (is_bored && matches!(group.readiness[holder], Readiness::Ready(_)))
+        };
+        // From the end, which the holders would reach last.
+        let shared = wanted().rfind(|(_, group)| self.holders(group).all(|holder| lags(holder, group)));
+        shared.map(|(position, _)| position)
+    }
+
+    /// The next group whose environment the machine should make, with one of its jobs.
+    pub fn claim_preparation(&mut self, at: usize, idle_since: Option<Instant>) -> Option<(usize, Job)> {
+        let position = self.next_to_prepare(at, idle_since)?;
+        let group = &mut self.groups[position];
+        group.readiness[at] = Readiness::Preparing;
+        self.seats[at].environments.insert(group.environment.clone());
         Some((position, group.jobs.front()?.clone()))
     }
 
-    pub fn set_ready(&mut self, group: usize, machine: usize, prepared: Arc<Prepared>) {
-        self.groups[group].readiness[machine] = Readiness::Ready(prepared);
+    pub fn set_ready(&mut self, group: usize, at: usize, prepared: Arc<Prepared>) {
+        self.groups[group].readiness[at] = Readiness::Ready(prepared);
+    }
+
+    /// Returns the jobs that this leaves with no hope, and how they end.
+    pub fn set_unprepared(&mut self, group: usize, at: usize, mishap: Mishap) -> Vec<(Job, End)> {
+        let is_ready = |readiness: &Readiness| matches!(readiness, Readiness::Ready(_));
+        let group = &mut self.groups[group];
+        let was_ready = is_ready(&group.readiness[at]);
+        group.readiness[at] = match mishap {
+            Mishap::Failed(end) => Readiness::Failed(end),
+            Mishap::HostLost { .. } => {
+                group.setbacks += 1;
+                Readiness::Unprepared
+            }
+        };
+        if !was_ready {
+            self.seats[at].environments.remove(&group.environment);
+        }
+        let end = if group.setbacks >= MAX_SETBACKS && !group.readiness.iter().any(is_ready) {
+            Some(End::Error(format!("a host was lost {MAX_SETBACKS} times while it made the environment")))
+        } else {
+            group.hopeless(&self.seats)
+        };
+        end.map_or(Vec::new(), |end| group.jobs.drain(..).map(|job| (job, end.clone())).collect())
     }
 
     /// Removes the group's jobs for which `settled` holds.
@@ -107,33 +224,120 @@ impl Board {
         taken
     }
 
-    /// The first job that `machine` can start now. It may hold up to `cpu_limit` CPU cells.
-    pub fn claim_job(&mut self, at: usize, machine: &Machine, cpu_limit: usize) -> Option<Assignment> {
-        let mut busy_targets: Vec<String> = Vec::new();
-        for group in &mut self.groups[self.first_open..] {
-            let (Readiness::Ready(prepared), Some(job)) = (&group.readiness[at], group.jobs.front()) else {
-                continue;
-            };
-            let on_cpu = !job.cell.wants_gpu();
-            if busy_targets.contains(&job.cell.gfx) || (on_cpu && self.cpu_cells[at] >= cpu_limit) {
-                continue;
-            }
-            match machine.gpus.try_grant(&job.cell).transpose() {
-                None => busy_targets.push(job.cell.gfx.clone()),
-                Some(grant) => {
-                    self.cpu_cells[at] += usize::from(on_cpu);
-                    return Some(Assignment {
-                        prepared: Arc::clone(prepared),
-                        job: group.jobs.pop_front()?,
-                        grant,
-                    });
-                }
+    /// Removes the jobs that no machine is left to run.
+    pub fn take_hopeless(&mut self) -> Vec<(Job, End)> {
+        let mut taken = Vec::new();
+        for group in self.groups[self.first_open..].iter_mut().filter(|group| !group.jobs.is_empty()) {
+            if let Some(end) = group.hopeless(&self.seats) {
+                taken.extend(group.jobs.drain(..).map(|job| (job, end.clone())));
             }
         }
-        None
+        taken
     }
 
-    pub fn release(&mut self, machine: usize, job: &Job) {
-        self.cpu_cells[machine] -= usize::from(!job.cell.wants_gpu());
+    /// After an outage, what the machine had prepared must be looked at again.
+    pub fn welcome_back(&mut self, at: usize) {
+        self.seats[at].presence = Presence::Here;
+        for group in self.groups.iter_mut().filter(|group| !matches!(group.readiness[at], Readiness::Refused))
+        {
+            group.readiness[at] = Readiness::Unprepared;
+        }
+    }
+
+    /// The first job that is ready on the machine and whose target is not among the `busy`.
+    pub fn offer(&self, at: usize, busy: &[String]) -> Option<(usize, Job)> {
+        // Suspects are kept apart, so that a cell that was merely beside the cause is cleared.
+        let may_start = |group: &Group| group.strikes.is_empty() || !self.seats[at].has_suspect;
+        let (position, group) = self.open().find(|(_, group)| {
+            matches!(group.readiness[at], Readiness::Ready(_))
+                && !busy.contains(&group.target)
+                && may_start(group)
+        })?;
+        Some((position, group.jobs.front()?.clone()))
+    }
+
+    /// The offered job; if another machine has taken that, the next, provided that it needs the same GPUs.
+    pub fn accept(&mut self, position: usize, at: usize, offered: &Job) -> Option<Assignment> {
+        let group = &mut self.groups[position];
+        let Readiness::Ready(prepared) = &group.readiness[at] else { return None };
+        let job = group.jobs.pop_front_if(|next| next.cell.container == offered.cell.container)?;
+        self.running += 1;
+        self.seats[at].has_suspect |= !group.strikes.is_empty();
+        Some(Assignment { group: position, job, prepared: Arc::clone(prepared) })
+    }
+
+    /// Ends an assignment. After a mishap the job waits again, or else this says how it ends.
+    pub fn release(&mut self, at: usize, from: usize, job: &Job, mishap: Option<Mishap>) -> Option<End> {
+        self.running -= 1;
+        let from = &self.groups[from];
+        self.seats[at].has_suspect &= from.strikes.is_empty();
+        let mishap = mishap?;
+        let afresh = |readiness: &Readiness| match readiness {
+            Readiness::Preparing => Readiness::Unprepared,
+            other => other.clone(),
+        };
+        let mut group = Group {
+            jobs: VecDeque::from([job.clone()]),
+            environment: from.environment.clone(),
+            target: from.target.clone(),
+            readiness: from.readiness.iter().map(afresh).collect(),
+            strikes: from.strikes.clone(),
+            setbacks: from.setbacks,
+        };
+        match mishap {
+            Mishap::HostLost { during_probe: true } => group.strikes.push(self.seats[at].name.clone()),
+            Mishap::HostLost { during_probe: false } => group.setbacks += 1,
+            // One more host tells a fault of the host from one that the cell would meet anywhere.
+            Mishap::Failed(end) if group.readiness.iter().any(|r| matches!(r, Readiness::Failed(_))) => {
+                return Some(end);
+            }
+            Mishap::Failed(end) => group.readiness[at] = Readiness::Failed(end),
+        }
+        if group.strikes.len() >= MAX_STRIKES {
+            let hosts = group.strikes.join(", then ");
+            return Some(End::Error(format!(
+                "a host went down twice while this cell ran ({hosts}); the cell may be the cause, and is not tried again"
+            )));
+        }
+        if group.setbacks > MAX_SETBACKS {
+            return Some(End::Error(
+                "its host was lost each time that the cell was about to start".to_owned(),
+            ));
+        }
+        let end = group.hopeless(&self.seats);
+        self.groups.extend(end.is_none().then_some(group));
+        end
     }
 }
+
+impl Group {
+    fn may_run_on(&self, at: usize) -> bool {
+        !matches!(self.readiness[at], Readiness::Refused | Readiness::Failed(_))
+    }
+
+    /// How the jobs end, if no machine that is here or still waited for can run them.
+    fn hopeless(&self, seats: &[Seat]) -> Option<End> {
+        let able: Vec<&Seat> =
+            (0..seats.len()).filter(|&at| self.may_run_on(at)).map(|at| &seats[at]).collect();
+        if able.iter().any(|seat| seat.presence != Presence::Gone) {
+            return None;
+        }
+        let failures = || {
+            self.readiness.iter().filter_map(|readiness| match readiness {
+                Readiness::Failed(end) => Some(end.clone()),
+                _ => None,
+            })
+        };
+        let lost = (!able.is_empty()).then(|| {
+            let names: Vec<&str> = able.iter().map(|seat| &*seat.name).collect();
+            let ran =
+                if self.strikes.is_empty() { "" } else { "; the cell was running when its host went down" };
+            End::Error(format!("{} stopped answering and did not come back{ran}", names.join(" and ")))
+        });
+        failures().find(|end| matches!(end, End::Error(_))).or(lost).or_else(|| failures().next())
+    }
+}
+
+#[cfg(test)]
+#[path = "board_tests.rs"]
+mod tests;

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 use super::health::Health;
-use crate::gpu::lease::{Lease, Leases};
+use crate::gpu::lease::Leases;
 use crate::gpu::{self, Discovery};
 use crate::model::Gpu;
 use crate::runtime::Devices;
+use crate::runtime::docker::Keeper;
 use crate::spec::CellSpec;
 
 pub struct Gpus {
@@ -17,6 +19,8 @@ pub struct Gpus {
     /// The folder that holds `dev/`; null when no device is passed.
     root: Option<PathBuf>,
     leases: Leases,
+    /// Holds the leases instead, on a remote engine's host.
+    keeper: Option<Arc<Keeper>>,
     pub cells_per_gpu: u32,
     pub health: Health,
 }
@@ -26,7 +30,7 @@ pub struct Gpus {
 pub struct Grant {
     /// The first is the one of the cell's target.
     pub gpus: Vec<Gpu>,
-    _lease: Option<Lease>,
+    _lease: Option<Box<dyn Send + Sync>>,
 }
 
 impl Gpus {
@@ -43,6 +47,7 @@ impl Gpus {
             found: gpu::discover(&root),
             root: Some(root),
             leases: Leases::new(Leases::default_dir()),
+            keeper: None,
             cells_per_gpu,
             health: Health::default(),
         }
@@ -64,9 +69,30 @@ impl Gpus {
             found,
             root: None,
             leases: Leases::new(Leases::default_dir()),
+            keeper: None,
             cells_per_gpu,
             health: Health::default(),
         }
+    }
+
+    /// Each host's simulated GPUs are its own.
+    pub fn simulated_on(host: &str, targets: &[String], cells_per_gpu: u32) -> Gpus {
+        let mut folder = Leases::default_dir().components().as_path().as_os_str().to_owned();
+        folder.push(format!("-{}", crate::model::digest(&host, 12)));
+        Gpus { leases: Leases::new(folder.into()), ..Gpus::simulated(targets, cells_per_gpu) }
+    }
+
+    /// The GPUs of a remote engine's host, whose `dev/` is in `fake_root` if there is one.
+    pub fn kept_by(keeper: Arc<Keeper>, fake_root: Option<PathBuf>, cells_per_gpu: u32) -> Gpus {
+        let (found, root) = (keeper.found.clone(), Some(fake_root.unwrap_or_else(|| "/".into())));
+        Gpus { found, root, keeper: Some(keeper), ..Gpus::simulated(&[], cells_per_gpu) }
+    }
+
+    fn try_lease(&self, minors: &[u32], slots: u32) -> Result<Option<Box<dyn Send + Sync>>> {
+        Ok(match &self.keeper {
+            Some(keeper) => keeper.try_acquire(minors, slots)?.map(|lease| Box::new(lease) as _),
+            None => self.leases.try_acquire(minors, slots, false)?.map(|lease| Box::new(lease) as _),
+        })
     }
 
     pub fn found(&self) -> &Discovery {
@@ -110,8 +136,7 @@ impl Gpus {
                 continue;
             }
             let minors: Vec<u32> = gpus.iter().map(|gpu| gpu.render_minor).collect();
-            let lease =
-                self.leases.try_acquire(&minors, self.cells_per_gpu, false).context("cannot lease a GPU")?;
+            let lease = self.try_lease(&minors, self.cells_per_gpu).context("cannot lease a GPU")?;
             if lease.is_some() {
                 return Ok(Some(Grant { gpus, _lease: lease }));
             }

@@ -22,6 +22,10 @@ pub struct Machine {
 }
 
 impl Machine {
+    pub fn name(&self) -> &str {
+        &self.main.runtime.system().name
+    }
+
     pub fn host(&self) -> Host {
         self.host_of(&self.main)
     }

@@ -2,12 +2,15 @@
 
 mod aftercare;
 mod board;
+mod dispatch;
 mod gpus;
 mod health;
 mod log;
 mod machine;
+mod placements;
 mod pool;
 mod probe;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

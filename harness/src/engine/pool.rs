@@ -1,34 +1,72 @@
-//! The engine for hosts that the harness drives itself: threads prepare environments while others
-//! run the cells that are ready.
+//! The engine for hosts that the harness drives itself. Each has a dispatcher, which takes work from
+//! one shared board.
 
 use std::collections::HashMap;
-use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::AtomicU64;
+use std::sync::mpsc::channel;
+use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
 
-use super::aftercare::Aftercare;
-use super::board::{Assignment, Board};
-use super::{End, Engine, Event, Handle, Job, Machine, Outcome, probe};
+use super::board::{Board, Seat};
+use super::worker::{Shared, Worker};
+use super::{End, Engine, Event, Handle, Job, Machine, Outcome, dispatch, placements};
 use crate::interrupt;
 use crate::memo::locked;
-use crate::model::{Gpu, Host, unique_id};
-use crate::runtime::Unsuitable;
-
-/// Nothing tells us when another harness frees a GPU.
-const POLL: Duration = Duration::from_millis(100);
-const MAX_PREPARERS: usize = 4;
+use crate::model::{CPU, Host, unique_id};
 
 pub struct Pool {
     pub machines: Vec<Machine>,
+    /// Why each host whose GPUs are unknown could not be asked. A cell that no machine takes is then an error.
+    pub unknown_hosts: Vec<String>,
+    /// How long cells wait for a host that has gone down, if no other can run them.
+    pub wait_for_hosts: Duration,
+    /// For each machine, how many outages it has been reset after.
+    recovered: Vec<AtomicU64>,
     batches: Mutex<HashMap<String, Vec<Job>>>,
 }
 
 impl Pool {
     pub fn new(machines: Vec<Machine>) -> Pool {
-        Pool { machines, batches: Mutex::default() }
+        Pool {
+            recovered: machines.iter().map(|_| AtomicU64::new(0)).collect(),
+            machines,
+            unknown_hosts: Vec::new(),
+            wait_for_hosts: Duration::from_secs(120),
+            batches: Mutex::default(),
+        }
+    }
+
+    fn seat(&self, machine: &Machine) -> Seat {
+        let mut slots = HashMap::from([(CPU.to_owned(), machine.cpu_cells())]);
+        for gpu in &machine.gpus.found().gpus {
+            *slots.entry(gpu.target.clone()).or_default() += machine.gpus.cells_per_gpu as usize;
+        }
+        let name = machine.name().to_owned();
+        let environments = placements::recall(&name);
+        Seat { name, slots, environments, ..Default::default() }
+    }
+
+    /// Whether each machine can take the job; or how it ends, if none can.
+    fn takers(&self, job: &Job) -> Result<Vec<bool>, End> {
+        let refusals: Vec<Option<String>> =
+            self.machines.iter().map(|machine| machine.refuses(&job.cell)).collect();
+        if refusals.contains(&None) {
+            let takers = refusals.iter().map(Option::is_none).collect();
+            return job.cell.impossible.clone().map_or(Ok(takers), |reason| Err(End::Skipped(reason)));
+        }
+        if job.cell.wants_gpu() && job.cell.impossible.is_none() && !self.unknown_hosts.is_empty() {
+            let (target, unknown) = (&job.cell.gfx, self.unknown_hosts.join("; "));
+            return Err(End::Error(format!("no host that answered can run this {target} cell; {unknown}")));
+        }
+        let named = |(machine, reason): (&Machine, String)| match self.machines.len() {
+            1 => reason,
+            _ => format!("{}: {reason}", machine.name()),
+        };
+        let reasons: Vec<String> =
+            self.machines.iter().zip(refusals.into_iter().flatten()).map(named).collect();
+        Err(End::Skipped(reasons.join("; ")))
     }
 }
 
@@ -48,26 +86,21 @@ impl Engine for Pool {
         let jobs = locked(&self.batches)
             .remove(&handle.0)
             .context("the batch ended with the process that submitted it")?;
-        let job_count = jobs.len();
-        let (board, refused) = Board::new(jobs, &self.machines);
-        for (job, reason) in refused {
-            listen(Event::Finished(job.number, Box::new(Outcome::bare(End::Skipped(reason)))))?;
+        let mut board = Board::new(self.machines.iter().map(|machine| self.seat(machine)).collect());
+        let mut refused = Vec::new();
+        board.add(jobs.into_iter().filter_map(|job| {
+            let takers = self.takers(&job).map_err(|end| refused.push((job.number, end))).ok()?;
+            Some((job, takers))
+        }));
+        for (number, end) in refused {
+            listen(Event::Finished(number, Box::new(Outcome::bare(end))))?;
         }
         let shared = Shared { board: Mutex::new(board), changed: Condvar::new() };
-        let turns: Vec<Turns> = self.machines.iter().map(Turns::new).collect();
         let (events, received) = channel();
         std::thread::scope(|scope| {
             for (at, machine) in self.machines.iter().enumerate() {
-                let worker =
-                    Worker { at, machine, shared: &shared, turns: &turns[at], events: events.clone() };
-                for _ in 0..machine.all_cells().clamp(2, MAX_PREPARERS).min(job_count) {
-                    let worker = worker.clone();
-                    scope.spawn(move || worker.prepare_environments());
-                }
-                for _ in 0..(machine.all_cells() + worker.head_start()).min(job_count) {
-                    let worker = worker.clone();
-                    scope.spawn(move || worker.run_cells());
-                }
+                let worker = Worker::new(at, machine, &shared, &self.recovered[at], events.clone());
+                scope.spawn(move || dispatch::run(&worker, self.wait_for_hosts));
             }
             drop(events);
             received.iter().try_for_each(listen).inspect_err(|_| interrupt::abort())
@@ -76,159 +109,5 @@ impl Engine for Pool {
 
     fn cancel(&self, handle: &Handle) {
         locked(&self.batches).remove(&handle.0);
-    }
-}
-
-struct Shared {
-    board: Mutex<Board>,
-    changed: Condvar,
-}
-
-/// Counts the probes that are running on one machine, against its limits.
-struct Turns {
-    /// Those that may still start: of any kind, and on the CPU.
-    free: Mutex<(usize, usize)>,
-    freed: Condvar,
-}
-
-impl Turns {
-    fn new(machine: &Machine) -> Turns {
-        Turns { free: Mutex::new((machine.all_cells(), machine.cpu_cells())), freed: Condvar::new() }
-    }
-
-    fn during<T>(&self, on_cpu: bool, work: impl FnOnce() -> T) -> T {
-        let cpu = usize::from(on_cpu);
-        let free = self.freed.wait_while(locked(&self.free), |free| free.0 == 0 || free.1 < cpu);
-        let mut free = free.unwrap_or_else(PoisonError::into_inner);
-        *free = (free.0 - 1, free.1 - cpu);
-        drop(free);
-        let done = work();
-        let mut free = locked(&self.free);
-        *free = (free.0 + 1, free.1 + cpu);
-        self.freed.notify_all();
-        done
-    }
-}
-
-#[derive(Clone)]
-struct Worker<'a> {
-    at: usize,
-    machine: &'a Machine,
-    shared: &'a Shared,
-    turns: &'a Turns,
-    events: Sender<Event>,
-}
-
-impl Worker<'_> {
-    /// How many containers may be started ahead of their turn.
-    fn head_start(&self) -> usize {
-        if self.machine.main.runtime.system().contained { self.machine.cpu_cells().div_ceil(2) } else { 0 }
-    }
-
-    fn board(&self) -> MutexGuard<'_, Board> {
-        locked(&self.shared.board)
-    }
-
-    fn emit(&self, event: Event) {
-        // The listener goes away only to cancel the batch.
-        let _ = self.events.send(event);
-    }
-
-    fn outcome(&self, job: &Job, end: End) -> Outcome {
-        let host = self.machine.host_of(self.machine.provisioner(&job.cell));
-        let gpus: Vec<Gpu> = self.machine.gpus.of_target(&job.cell.gfx).take(1).cloned().collect();
-        Outcome { host: Some(Arc::new(host)), gpus, ..Outcome::bare(end) }
-    }
-
-    fn finish(&self, job: &Job, outcome: Outcome) {
-        // What an interrupt cut short has no result.
-        if !(interrupt::stopping() && matches!(outcome.end, End::Error(_))) {
-            self.emit(Event::Finished(job.number, Box::new(outcome)));
-        }
-    }
-
-    fn end_of(&self, error: &anyhow::Error) -> End {
-        match error.downcast_ref() {
-            Some(Unsuitable(reason)) => End::Skipped(reason.clone()),
-            None => End::Error(self.machine.secrets.redact(&format!("{error:#}"))),
-        }
-    }
-
-    fn prepare_environments(&self) {
-        loop {
-            let Some((group, job)) = self.board().claim_preparation(self.at) else { return };
-            let provisioner = self.machine.provisioner(&job.cell);
-            let say = |step: &str| self.emit(Event::Working(self.machine.secrets.redact(step)));
-            let end = match provisioner.prepare(&job.cell.environment, job.locked.as_deref(), &say) {
-                Ok(Ok(prepared)) => {
-                    let host = self.machine.host_of(provisioner);
-                    let inputs = |job: &Job| probe::inputs(&job.cell, &prepared, &host);
-                    let is_known =
-                        |job: &Job| !job.known_inputs.is_empty() && job.known_inputs.contains(&inputs(job));
-                    let unchanged = self.board().take_jobs(group, is_known);
-                    for job in &unchanged {
-                        self.finish(
-                            job,
-                            Outcome { inputs: Some(inputs(job)), ..self.outcome(job, End::Unchanged) },
-                        );
-                    }
-                    self.board().set_ready(group, self.at, Arc::new(prepared));
-                    None
-                }
-                Ok(Err(mut refusal)) => {
-                    refusal.log = self.machine.secrets.redact(&refusal.log);
-                    Some(End::Uninstallable(refusal))
-                }
-                Err(error) => Some(self.end_of(&error)),
-            };
-            if let Some(end) = end {
-                let jobs = self.board().take_jobs(group, |_| true);
-                jobs.iter().for_each(|job| self.finish(job, self.outcome(job, end.clone())));
-            }
-            self.shared.changed.notify_all();
-        }
-    }
-
-    fn run_cells(&self) {
-        let mut board = self.board();
-        while board.has_waiting_jobs() {
-            let Some(assignment) =
-                board.claim_job(self.at, self.machine, self.machine.cpu_cells() + self.head_start())
-            else {
-                board =
-                    self.shared.changed.wait_timeout(board, POLL).unwrap_or_else(PoisonError::into_inner).0;
-                continue;
-            };
-            drop(board);
-            let job = self.run_cell(assignment);
-            board = self.board();
-            board.release(self.at, &job);
-            self.shared.changed.notify_all();
-        }
-        self.shared.changed.notify_all();
-    }
-
-    fn run_cell(&self, Assignment { job, prepared, grant }: Assignment) -> Job {
-        let mut outcome = self.outcome(&job, End::Unchanged);
-        let observed = grant.and_then(|grant| {
-            outcome.gpus.clone_from(&grant.gpus);
-            let process = probe::start(self.machine, &job.cell, &prepared, &grant)?;
-            let observed = self.turns.during(!job.cell.wants_gpu(), || {
-                anyhow::ensure!(!interrupt::stopping(), "interrupted");
-                outcome.started = Timestamp::now();
-                self.emit(Event::Started(job.number));
-                probe::run(self.machine, &job, &prepared, &grant, process)
-            });
-            let say = |step: &str| self.emit(Event::Working(self.machine.secrets.redact(step)));
-            Aftercare { machine: self.machine, job: &job, prepared: &prepared, grant: &grant, say: &say }
-                .follow(&observed);
-            observed
-        });
-        outcome.end =
-            observed.map_or_else(|error| self.end_of(&error), |observation| End::Ran(Box::new(observation)));
-        outcome.inputs = outcome.host.as_ref().map(|host| probe::inputs(&job.cell, &prepared, host));
-        outcome.environment = Some(Arc::clone(&prepared.environment));
-        self.finish(&job, outcome);
-        job
     }
 }

@@ -137,6 +137,9 @@ impl Provisioner {
     pub fn reset(&self) {
         self.builders.clear();
         self.sealed.clear();
+        self.pythons.clear();
+        self.chosen.clear();
+        self.runtime.forget_failures();
     }
 
     fn at_site<T>(

@@ -3,6 +3,7 @@
 //! A lease is a set of `flock`s, so the kernel ends it when its process dies. Each GPU has a gate file. A cell
 //! that wants the GPU to itself locks the gate exclusively; one that shares it locks the gate shared, and one
 //! of the GPU's slot files exclusively. The files are never written or removed.
+//! containers/keeper.py takes the same locks on a remote engine's host.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -14,6 +15,10 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags, fchmod, mkdir, open, openat};
 use rustix::io::Errno;
 
+/// The folder is in the first of these that everyone may write. /run/lock comes first, because systemd clears
+/// a user's files from /dev/shm at logout.
+pub const PARENTS: [&str; 3] = ["/run/lock", "/dev/shm", "/tmp"];
+pub const FOLDER_NAME: &str = "gfxmatrix-leases";
 const FOLDER_MODE: Mode = Mode::from_raw_mode(0o1777);
 const FILE_MODE: Mode = Mode::from_raw_mode(0o444);
 /// Others can write here, so follow no link and wait on no FIFO.
@@ -38,14 +43,14 @@ impl Leases {
 
     /// `GFXMATRIX_LEASES`, or a folder that is the same for every user of the host.
     pub fn default_dir() -> PathBuf {
-        if let Some(dir) = std::env::var_os("GFXMATRIX_LEASES").filter(|dir| !dir.is_empty()) {
-            return dir.into();
-        }
-        // /run/lock comes first, because systemd clears a user's files from /dev/shm at logout. The mode
-        // decides, not this user's access, or root would choose differently from the rest.
+        // The mode decides, not this user's access, or root would choose differently from the rest.
         let open_to_all = |dir: &&str| std::fs::metadata(dir).is_ok_and(|found| found.mode() & 0o002 != 0);
-        let parent = ["/run/lock", "/dev/shm"].into_iter().find(open_to_all).unwrap_or("/tmp");
-        Path::new(parent).join("gfxmatrix-leases")
+        let parent = PARENTS.into_iter().find(open_to_all).unwrap_or("/tmp");
+        Leases::chosen_dir().unwrap_or_else(|| Path::new(parent).join(FOLDER_NAME))
+    }
+
+    pub fn chosen_dir() -> Option<PathBuf> {
+        std::env::var_os("GFXMATRIX_LEASES").filter(|dir| !dir.is_empty()).map(PathBuf::from)
     }
 
     /// Leases all of these GPUs, or none if one is busy. Never waits for a lease.

@@ -39,6 +39,21 @@ pub trait Runtime: Send + Sync {
 
     /// Whether the host still answers.
     fn is_alive(&self) -> bool;
+
+    /// What is known of the host without asking it.
+    fn health(&self) -> Health {
+        Health::default()
+    }
+
+    /// Forgets what failed during an outage.
+    fn forget_failures(&self) {}
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Health {
+    /// How often the host has dropped out, frozen or restarted.
+    pub outages: u64,
+    pub down_since: Option<std::time::Instant>,
 }
 
 /// What a runtime knows of its host.

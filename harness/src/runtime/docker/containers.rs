@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use anyhow::{Context, Result};
 use bollard::container::LogOutput;
 use bollard::models::ContainerCreateBody;
-use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions};
+use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
 use futures_util::StreamExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -20,43 +20,52 @@ pub const SCRATCH: &str = "/tmp";
 impl Docker {
     /// Returns the container's name too.
     pub(super) fn start(&self, body: ContainerCreateBody) -> Result<(String, Process)> {
-        let (api, client) = (&self.api, &self.api.client);
-        // Named by us, so that it can be removed even if the answer to its creation is lost.
-        let name = format!("gfxmatrix-{}", crate::model::unique_id());
-        let guard =
-            Removal { api: Arc::clone(api), name: name.clone(), removals: Arc::clone(&self.removals) };
-        let named = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
-        api.wait(CALL_PATIENCE, client.create_container(Some(named), body))
-            .context("cannot create a container")?;
-        let streams = AttachContainerOptions {
-            stream: true,
-            stdin: true,
-            stdout: true,
-            stderr: true,
-            ..Default::default()
-        };
-        let mut attached = api
-            .wait(CALL_PATIENCE, client.attach_container(&name, Some(streams)))
-            .context("cannot attach to a container")?;
-        api.wait(CALL_PATIENCE, client.start_container(&name, None)).context("cannot start a container")?;
-
-        let (sender, output) = Process::channel();
-        let executor = api.executor.handle().clone();
-        std::thread::spawn(move || {
-            while let Some(Ok(frame)) = executor.block_on(attached.output.next()) {
-                let chunk = match frame {
-                    LogOutput::StdErr { message } => Chunk::Stderr(message.into()),
-                    other => Chunk::Stdout(other.into_bytes().into()),
-                };
-                if sender.send(chunk).is_err() {
-                    return;
-                }
-            }
-        });
-        let input = Input { api: Arc::clone(api), stream: attached.input };
-        // Removing the container ends every process in it.
-        Ok((name, Process { input: Box::new(input), output, kill_group: |_| {}, guard: Box::new(guard) }))
+        start(&self.api, &self.removals, body)
     }
+}
+
+pub(super) fn start(
+    api: &Arc<Api>,
+    removals: &Arc<Removals>,
+    body: ContainerCreateBody,
+) -> Result<(String, Process)> {
+    let client = &api.client;
+    // Named by us, so that it can be removed even if the answer to its creation is lost.
+    let name = format!("gfxmatrix-{}", crate::model::unique_id());
+    let guard = Removal { api: Arc::clone(api), name: name.clone(), removals: Arc::clone(removals) };
+    let named = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
+    api.wait(CALL_PATIENCE, client.create_container(Some(named), body))
+        .context("cannot create a container")?;
+    let streams = AttachContainerOptions {
+        stream: true,
+        stdin: true,
+        stdout: true,
+        stderr: true,
+        // Podman looks for Ctrl-P Ctrl-Q even with no terminal, and wheels pass through here.
+        detach_keys: Some(String::new()),
+        ..Default::default()
+    };
+    let mut attached = api
+        .wait(CALL_PATIENCE, client.attach_container(&name, Some(streams)))
+        .context("cannot attach to a container")?;
+    api.wait(CALL_PATIENCE, client.start_container(&name, None)).context("cannot start a container")?;
+
+    let (sender, output) = Process::channel();
+    let (executor, pulse) = (api.executor.handle().clone(), Arc::clone(&api.pulse));
+    std::thread::spawn(move || {
+        while let Some(Some(Ok(frame))) = executor.block_on(pulse.while_up(attached.output.next())) {
+            let chunk = match frame {
+                LogOutput::StdErr { message } => Chunk::Stderr(message.into()),
+                other => Chunk::Stdout(other.into_bytes().into()),
+            };
+            if sender.send(chunk).is_err() {
+                return;
+            }
+        }
+    });
+    let input = Input { api: Arc::clone(api), stream: attached.input };
+    // Removing the container ends every process in it.
+    Ok((name, Process { input: Box::new(input), output, kill_group: |_| {}, guard: Box::new(guard) }))
 }
 
 struct Input {
@@ -85,6 +94,12 @@ impl Removals {
     }
 }
 
+impl Drop for Removals {
+    fn drop(&mut self) {
+        self.wait();
+    }
+}
+
 struct Removal {
     api: Arc<Api>,
     name: String,
@@ -100,8 +115,6 @@ impl Drop for Removal {
     }
 }
 
-/// A container that cannot be removed now is swept up at the next start.
 pub(super) fn remove(api: &Api, name: &str) {
-    let options = RemoveContainerOptions { force: true, v: true, link: false };
-    let _ = api.wait(CALL_PATIENCE / 4, api.client.remove_container(name, Some(options)));
+    api.executor.block_on(api.pulse.remove(name));
 }

@@ -2,12 +2,16 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bollard::API_DEFAULT_VERSION;
 use serde_json::Value;
 
 use super::config;
+use super::ssh::{Address, Tunnel};
+use crate::exit::BadInput;
 use crate::model::sha256_hex;
 
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
@@ -24,13 +28,42 @@ pub struct Endpoint {
 impl Endpoint {
     /// `DOCKER_HOST`, else `DOCKER_CONTEXT`, else the current context.
     pub fn from_environment() -> Result<Endpoint> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         if let Some(host) = variable("DOCKER_HOST") {
-            let folder = || variable("DOCKER_CERT_PATH").map_or_else(config::dir, PathBuf::from);
-            let secured = variable("DOCKER_TLS_VERIFY").is_some() || host.starts_with("https://");
-            return Ok(Endpoint { host, certificates: secured.then(folder) });
+            return Ok(Endpoint::at(host));
         }
         Endpoint::of_context(&variable("DOCKER_CONTEXT").unwrap_or_else(|| config::read().current_context))
+    }
+
+    fn at(host: String) -> Endpoint {
+        let secured = variable("DOCKER_TLS_VERIFY").is_some() || host.starts_with("https://");
+        Endpoint { host, certificates: secured.then(certificate_folder) }
+    }
+
+    /// One `--host`: an address, or the name of a context. `tcp://` always means TLS here.
+    pub fn of_listed(written: &str) -> Result<Endpoint, BadInput> {
+        let refuse = |why: String| {
+            let shown = written.rsplit('@').next().unwrap_or_default();
+            BadInput::new(format!("cannot use the host `{shown}`: {why}")).hint(
+                "write ssh://USER@HOST, tcp://HOST:2376, unix:///PATH, or a name from `docker context ls`",
+            )
+        };
+        let Some((scheme, rest)) = written.split_once("://") else {
+            return Endpoint::of_context(written)
+                .map_err(|_| refuse("no Docker context has that name".into()));
+        };
+        let scheme = scheme.to_ascii_lowercase();
+        let host = format!("{scheme}://{rest}");
+        let has_port =
+            || url::Url::parse(&host.replacen(&scheme, "tcp", 1)).is_ok_and(|url| url.port().is_some());
+        let problem = match &*scheme {
+            "ssh" => Address::parse(&host).err().map(|error| error.to_string()),
+            "unix" => (!rest.starts_with('/')).then(|| "a socket's path must start with /".to_owned()),
+            "tcp" | "https" | "http" if rest.contains('@') => Some("an engine takes no login".to_owned()),
+            "tcp" | "https" | "http" => (!has_port()).then(|| "it names no host and port".to_owned()),
+            _ => Some(format!("{scheme}:// is not an engine's address")),
+        };
+        let certificates = ["tcp", "https"].contains(&&*scheme).then(certificate_folder);
+        problem.map_or(Ok(Endpoint { host, certificates }), |why| Err(refuse(why)))
     }
 
     pub fn of_context(name: &str) -> Result<Endpoint> {
@@ -53,24 +86,82 @@ impl Endpoint {
         self.host.starts_with("unix://")
     }
 
-    pub(super) fn client(&self) -> Result<bollard::Docker> {
+    pub(super) async fn client(&self, patience: Duration) -> Result<(bollard::Docker, Option<Arc<Tunnel>>)> {
         let (host, timeout) = (self.host.as_str(), HEADER_TIMEOUT_SECONDS);
-        Ok(match (host.split_once("://").map(|(scheme, _)| scheme), &self.certificates) {
-            (Some("unix"), _) => bollard::Docker::connect_with_unix(host, timeout, API_DEFAULT_VERSION)?,
+        let at_socket = |path: &str| bollard::Docker::connect_with_unix(path, timeout, API_DEFAULT_VERSION);
+        let client = match (host.split_once("://").map(|(scheme, _)| scheme), &self.certificates) {
+            (Some("unix"), _) => at_socket(host)?,
+            (Some("ssh"), _) => {
+                let tunnel = Tunnel::open(host, patience).await?;
+                return Ok((at_socket(&tunnel.socket().to_string_lossy())?, Some(tunnel)));
+            }
             (Some("tcp" | "https"), Some(folder)) => {
                 let [key, cert, ca] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
+                if let Some(missing) = [&ca, &cert, &key].into_iter().find(|file| !file.is_file()) {
+                    bail!("TLS needs {}; DOCKER_CERT_PATH names its folder", missing.display());
+                }
                 bollard::Docker::connect_with_ssl(host, &key, &cert, &ca, timeout, API_DEFAULT_VERSION)?
             }
             (Some("tcp" | "http"), _) => {
                 bollard::Docker::connect_with_http(host, timeout, API_DEFAULT_VERSION)?
             }
-            _ => bail!("its address must start with unix:// or tcp://"),
-        })
+            _ => bail!("its address must start with unix://, ssh:// or tcp://"),
+        };
+        Ok((client, None))
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn certificate_folder() -> PathBuf {
+    variable("DOCKER_CERT_PATH").map_or_else(config::dir, PathBuf::from)
+}
+
+/// What listed hosts are called in results: as written, less the scheme and user where that leaves them distinct.
+pub fn host_names(listed: &[&str]) -> Vec<String> {
+    let short = |written: &str| match written.split_once("://") {
+        // The same path on another machine is another host.
+        Some((_, path)) if path.starts_with('/') => {
+            format!("{}:{path}", rustix::system::uname().nodename().to_string_lossy())
+        }
+        Some((_, rest)) => rest.rsplit('@').next().unwrap_or(rest).trim_end_matches('/').to_owned(),
+        None => written.to_owned(),
+    };
+    let is_shared = |name: &String| listed.iter().filter(|other| short(other) == *name).count() > 1;
+    let name =
+        |written: &&str| Some(short(written)).filter(|name| !is_shared(name)).unwrap_or(written.to_string());
+    listed.iter().map(name).collect()
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&crate::secrets::redact(&self.host))
+        // With no user, since a warning that names the host may be published.
+        match self.host.split_once("://").zip(self.host.rsplit_once('@')) {
+            Some(((scheme, _), (_, place))) if scheme != "unix" => write!(f, "{scheme}://{place}"),
+            _ => f.write_str(&self.host),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hosts_keep_distinct_names() {
+        let names = host_names(&["ssh://ci@gpu1", "ssh://a@gpu2", "ssh://b@gpu2", "tcp://gpu3:2376", "lab"]);
+        assert_eq!(names, ["gpu1", "ssh://a@gpu2", "ssh://b@gpu2", "gpu3:2376", "lab"]);
+    }
+
+    #[test]
+    fn a_listed_tcp_host_is_never_reached_in_the_clear() {
+        assert!(Endpoint::of_listed("TCP://gpu1:2375").unwrap().certificates.is_some());
+        for bad in
+            ["tcp://gpu1", "ftp://gpu1", "unix://docker.sock", "ssh://me:hunter2@gpu1", "no such context"]
+        {
+            assert!(!Endpoint::of_listed(bad).unwrap_err().to_string().contains("hunter2"));
+        }
     }
 }

@@ -53,6 +53,14 @@ impl Docker {
         }
     }
 
+    /// The id of the default image, for work that needs only Python.
+    pub(super) fn small_image(&self, say: &dyn Fn(&str)) -> Result<String> {
+        let name = self.options.default_image.as_deref().unwrap_or(DEFAULT_IMAGE);
+        let image =
+            self.inspect(name)?.map_or_else(|| self.named(name, say), |image| Ok(described(name, &image)));
+        Ok(image.context("the default image is needed for that; see --default-image")?.id)
+    }
+
     fn named(&self, name: &str, say: &dyn Fn(&str)) -> Result<Image> {
         let present = self.inspect(name)?;
         // An image that came from no registry has nothing there to be compared with.

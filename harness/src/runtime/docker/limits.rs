@@ -49,7 +49,9 @@ impl Docker {
         let access = if matches!(launch.role, Role::Builder) { "rw" } else { "ro" };
         let mut binds = vec![format!("{}:{CACHE}:{access}", self.volume)];
         // uv's own cache can hold the signed URLs of a private index.
-        let mut tmpfs: HashMap<_, _> = string_map([(&format!("{CACHE}/uv"), "ro".to_owned())]);
+        // Podman would copy it into the tmpfs that is meant to hide it.
+        let hidden = if self.is_podman { "ro,notmpcopyup" } else { "ro" };
+        let mut tmpfs: HashMap<_, _> = string_map([(&format!("{CACHE}/uv"), hidden.to_owned())]);
         match launch.role {
             Role::Builder => tmpfs.clear(),
             Role::Setup { folder } => {
@@ -89,6 +91,11 @@ impl Docker {
             cgroup_permissions: Some("rw".to_owned()),
         };
         host.devices = Some(devices.nodes.iter().map(mapping).collect());
-        host.group_add = Some(devices.groups.iter().map(u32::to_string).collect());
+        if !self.is_rootless {
+            host.group_add = Some(devices.groups.iter().map(u32::to_string).collect());
+        } else if self.is_podman && !devices.nodes.is_empty() {
+            // What `--group-add keep-groups` sets. The host's group numbers mean nothing in a user namespace.
+            host.annotations = Some(string_map([("run.oci.keep_original_groups", "1".to_owned())]));
+        }
     }
 }

@@ -3,8 +3,11 @@
 mod config;
 mod containers;
 mod endpoint;
+mod health;
 mod images;
+mod keeper;
 mod limits;
+mod ssh;
 mod sweep;
 
 use std::collections::HashMap;
@@ -15,10 +18,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use bollard::models::VolumeCreateRequest;
 
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, host_names};
 pub use images::Pull;
+pub use keeper::Keeper;
 
-use super::{Base, Launch, Process, Runtime, System};
+use super::{Base, Health, Launch, Process, Runtime, System};
 use crate::index::HostSettings;
 use crate::interrupt;
 use crate::memo::Memo;
@@ -31,7 +35,7 @@ pub const DEFAULT_IMAGE: &str = "python:3.12-slim-bookworm";
 const DEFAULT_VOLUME: &str = "gfxmatrix-cache";
 /// Engine 20.10. Podman's compatible API reports 1.40 or more.
 const OLDEST_API: (usize, usize) = (1, 40);
-const PING_PATIENCE: Duration = Duration::from_secs(15);
+const PING_PATIENCE: Duration = Duration::from_secs(45);
 const CALL_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Default)]
@@ -39,12 +43,18 @@ pub struct Options {
     /// For cells whose matrix names no image.
     pub default_image: Option<String>,
     pub pull: Pull,
+    /// How long the engine may leave a ping unanswered before it counts as down.
+    pub patience: Option<Duration>,
+    /// The host's name in results, instead of the one that the engine gives.
+    pub name: Option<String>,
 }
 
 pub struct Docker {
     api: Arc<Api>,
     options: Options,
     system: System,
+    is_podman: bool,
+    is_rootless: bool,
     memory_bytes: u64,
     volume: String,
     /// The volume's folder on the engine's host.
@@ -57,6 +67,7 @@ pub struct Docker {
 /// The client, with the executor that its calls need.
 struct Api {
     client: bollard::Docker,
+    pulse: Arc<health::Pulse>,
     executor: tokio::runtime::Runtime,
 }
 
@@ -67,10 +78,29 @@ impl Api {
         patience: Duration,
         call: impl Future<Output = Result<T, bollard::errors::Error>>,
     ) -> Result<T> {
-        match self.executor.block_on(async { tokio::time::timeout(patience, call).await }) {
+        match self.while_up(async { tokio::time::timeout(patience, call).await })? {
             Ok(answer) => Ok(answer?),
             Err(_) => bail!("the engine did not answer within {}", humantime::format_duration(patience)),
         }
+    }
+
+    fn while_up<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        self.executor.block_on(self.pulse.while_up(work)).context("the engine has stopped answering")
+    }
+
+    fn open(endpoint: &Endpoint, patience: Duration) -> Result<Api> {
+        let executor = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let (client, tunnel) = executor.block_on(async {
+            let (client, tunnel) = endpoint.client(patience).await?;
+            let silent = |_| anyhow!("it said nothing for {}", humantime::format_duration(patience));
+            let client =
+                tokio::time::timeout(patience, client.negotiate_version()).await.map_err(silent)??;
+            anyhow::Ok((client, tunnel))
+        })?;
+        let pulse = health::Pulse::new(client.clone(), tunnel, patience);
+        executor.spawn(Arc::clone(&pulse).beat());
+        executor.spawn(Arc::clone(&pulse).count_restarts());
+        Ok(Api { client, pulse, executor })
     }
 
     /// Waits for long work, which an interrupt abandons.
@@ -81,29 +111,27 @@ impl Api {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         };
-        self.executor.block_on(async {
+        self.while_up(async {
             tokio::select! {
                 done = work => done,
                 () = watch => Err(anyhow!("gave up after {}", humantime::format_duration(patience))),
             }
-        })
+        })?
     }
 }
 
 impl Docker {
     pub fn connect(endpoint: &Endpoint, options: Options) -> Result<Docker> {
-        let executor = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let unreachable = |error: anyhow::Error| {
             let cause = error.root_cause().to_string();
-            let hint = match cause.contains("ermission denied") {
-                true => "add yourself to the group `docker`, or use --engine local",
-                false => "start Docker, or run without containers: --engine local",
+            let hint = match (endpoint.is_local(), cause.contains("ermission denied")) {
+                (false, _) => "see whether `docker info` reaches it, with no password asked",
+                (true, true) => "add yourself to the group `docker`, or use --engine local",
+                (true, false) => "start Docker, or run without containers: --engine local",
             };
             anyhow!("no Docker engine answers at {endpoint}: {cause}\nhint: {hint}")
         };
-        let client = executor.block_on(async { endpoint.client() }).map_err(unreachable)?;
-        let mut api = Api { client, executor };
-        api.client = api.wait(PING_PATIENCE, api.client.clone().negotiate_version()).map_err(unreachable)?;
+        let api = Api::open(endpoint, options.patience.unwrap_or(PING_PATIENCE)).map_err(unreachable)?;
         let version = api.client.client_version();
         if (version.major_version, version.minor_version) < OLDEST_API {
             bail!(
@@ -111,6 +139,9 @@ impl Docker {
             );
         }
         let info = api.wait(CALL_PATIENCE, api.client.info()).map_err(unreachable)?;
+        let parts = api.wait(CALL_PATIENCE, api.client.version()).map_err(unreachable)?.components;
+        let is_podman = parts.iter().flatten().any(|part| part.name.starts_with("Podman"));
+        let is_rootless = info.security_options.iter().flatten().any(|option| option == "name=rootless");
 
         let volume = std::env::var("GFXMATRIX_VOLUME").ok().filter(|name| !name.is_empty());
         let volume = volume.unwrap_or_else(|| DEFAULT_VOLUME.to_owned());
@@ -121,8 +152,12 @@ impl Docker {
         sweep::remove_abandoned(&api);
 
         let system = System {
-            name: info.name.unwrap_or_else(|| endpoint.to_string()),
-            engine: format!("docker {}", info.server_version.unwrap_or_default()),
+            name: options.name.clone().or(info.name).unwrap_or_else(|| endpoint.to_string()),
+            engine: format!(
+                "{} {}",
+                if is_podman { "podman" } else { "docker" },
+                info.server_version.unwrap_or_default()
+            ),
             os: info.operating_system.unwrap_or_default(),
             arch: info
                 .architecture
@@ -139,6 +174,8 @@ impl Docker {
             api: Arc::new(api),
             options,
             system,
+            is_podman,
+            is_rootless,
             memory_bytes: info.mem_total.unwrap_or_default().max(0) as u64,
             volume,
             volume_path,
@@ -174,13 +211,23 @@ impl Runtime for Docker {
     }
 
     fn is_alive(&self) -> bool {
-        self.api.wait(PING_PATIENCE, self.api.client.ping()).is_ok()
+        self.api.executor.block_on(self.api.pulse.check())
+    }
+
+    fn health(&self) -> Health {
+        self.api.pulse.health()
+    }
+
+    fn forget_failures(&self) {
+        self.images.forget_failures();
+        self.bases.forget_failures();
     }
 }
 
 impl Drop for Docker {
     fn drop(&mut self) {
         self.removals.wait();
+        let _ = self.api.while_up(self.api.pulse.remove_leftovers());
     }
 }
 

@@ -1,0 +1,147 @@
+//! Reaches the hosts that the flags name, all at once, and finds their GPUs.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+
+use super::output;
+use super::session::{EngineArgs, EngineKind};
+use crate::engine::{Gpus, Machine, Pool};
+use crate::environment::Provisioner;
+use crate::index::Client;
+use crate::runtime::Runtime;
+use crate::runtime::docker::{self, Docker, Endpoint};
+use crate::runtime::local::Local;
+use crate::secrets::Secrets;
+
+struct Reached {
+    runtime: Box<dyn Runtime>,
+    /// Whether it runs containers on the harness's own machine.
+    is_beside: bool,
+    gpus: Gpus,
+}
+
+#[derive(Default)]
+pub struct Hosts {
+    reached: Vec<Reached>,
+    /// Why each host whose GPUs are unknown could not be asked.
+    unknown: Vec<String>,
+}
+
+/// `GFXMATRIX_HOST_SYSROOTS` holds `HOST=FOLDER` pairs, split by commas. Such a host's GPUs are simulated.
+fn fake_root(written: &str) -> Option<PathBuf> {
+    let pairs = std::env::var("GFXMATRIX_HOST_SYSROOTS").ok()?;
+    pairs.split(',').find_map(|pair| pair.strip_prefix(written)?.strip_prefix('=')).map(PathBuf::from)
+}
+
+impl EngineArgs {
+    fn listed_hosts(&self) -> Vec<&str> {
+        let mut listed: Vec<&str> = Vec::new();
+        for host in self.host.iter().map(|host| host.trim()) {
+            listed.extend((!host.is_empty() && !listed.contains(&host)).then_some(host));
+        }
+        listed
+    }
+
+    /// Whether this machine's GPUs are all that there are.
+    pub(super) fn is_all_here(&self) -> Result<bool> {
+        Ok(self.engine != EngineKind::Docker
+            || (self.listed_hosts().is_empty() && Endpoint::from_environment()?.is_local()))
+    }
+
+    /// Also says why the host's GPUs are unknown, if they are.
+    fn reach(
+        &self,
+        endpoint: &Endpoint,
+        written: &str,
+        name: Option<String>,
+    ) -> Result<(Reached, Option<String>)> {
+        let options = docker::Options {
+            default_image: self.default_image.clone(),
+            pull: self.pull,
+            patience: self.host_timeout,
+            name,
+        };
+        let docker = Docker::connect(endpoint, options)?;
+        let (name, root) = (docker.system().name.clone(), fake_root(written));
+        let is_beside = endpoint.is_local() && root.is_none();
+        let none = || Gpus::simulated_on(&name, &self.simulate, self.cells_per_gpu);
+        let (gpus, problem) = if is_beside {
+            (Gpus::of_this_machine(&self.simulate, self.cells_per_gpu), None)
+        } else if !self.simulate.is_empty() {
+            (none(), None)
+        } else {
+            match docker.keeper(root.as_deref(), &|step| output::message(format_args!("{name}: {step}"))) {
+                Ok(keeper) => (Gpus::kept_by(keeper, root, self.cells_per_gpu), None),
+                Err(error) => (none(), Some(format!("the GPUs of {name} could not be read: {error:#}"))),
+            }
+        };
+        Ok((Reached { runtime: Box::new(docker), is_beside, gpus }, problem))
+    }
+}
+
+impl Hosts {
+    /// Fails only if none answers.
+    pub fn reach(args: &EngineArgs) -> Result<Hosts> {
+        if args.engine == EngineKind::Local {
+            let gpus = Gpus::of_this_machine(&args.simulate, args.cells_per_gpu);
+            let here = Reached { runtime: Box::new(Local::new()?), is_beside: false, gpus };
+            return Ok(Hosts { reached: vec![here], unknown: Vec::new() });
+        }
+        let listed = args.listed_hosts();
+        let mut wanted = Vec::new();
+        for (written, name) in listed.iter().zip(docker::host_names(&listed)) {
+            wanted.push((Endpoint::of_listed(written)?, written.to_string(), Some(name)));
+        }
+        if wanted.is_empty() {
+            let endpoint = Endpoint::from_environment()?;
+            wanted.push((endpoint.clone(), endpoint.host, None));
+        }
+        let attempts: Vec<_> = std::thread::scope(|scope| {
+            let start = |(endpoint, written, name): (Endpoint, String, _)| {
+                scope.spawn(move || args.reach(&endpoint, &written, name))
+            };
+            let threads: Vec<_> = wanted.into_iter().map(start).collect();
+            threads.into_iter().map(|thread| thread.join().expect("reaching a host does not panic")).collect()
+        });
+        let (mut hosts, mut failures) = (Hosts::default(), Vec::new());
+        for attempt in attempts {
+            match attempt {
+                Ok((reached, problem)) => {
+                    hosts.reached.push(reached);
+                    hosts.unknown.extend(problem);
+                }
+                Err(error) => failures.push(format!("{error:#}")),
+            }
+        }
+        if hosts.reached.is_empty() {
+            return Err(anyhow!(failures.join("\n")));
+        }
+        let without_hint = |failure: &String| failure.lines().next().unwrap_or_default().to_owned();
+        hosts.unknown.extend(failures.iter().map(without_hint));
+        hosts.unknown.iter().for_each(|problem| output::message(format_args!("warning: {problem}")));
+        Ok(hosts)
+    }
+
+    pub fn targets(&self) -> Vec<String> {
+        self.reached.iter().flat_map(|host| &host.gpus.found().gpus).map(|gpu| gpu.target.clone()).collect()
+    }
+
+    pub fn into_pool(self, args: &EngineArgs, index: &Arc<Client>, secrets: &Arc<Secrets>) -> Result<Pool> {
+        let provisioner = |runtime| Provisioner::new(runtime, Arc::clone(index), Arc::clone(secrets));
+        let machine = |Reached { runtime, is_beside, gpus }| {
+            Ok(Machine {
+                main: provisioner(runtime),
+                beside: is_beside.then(Local::new).transpose()?.map(|local| provisioner(Box::new(local))),
+                gpus,
+                jobs: args.jobs.map(usize::from),
+                secrets: Arc::clone(secrets),
+            })
+        };
+        let mut pool = Pool::new(self.reached.into_iter().map(machine).collect::<Result<_>>()?);
+        pool.unknown_hosts = self.unknown.iter().map(|problem| secrets.redact(problem)).collect();
+        pool.wait_for_hosts = args.host_wait.unwrap_or(pool.wait_for_hosts);
+        Ok(pool)
+    }
+}
