@@ -28,7 +28,8 @@ def problem_with(node: str) -> str | None:
             if not working.value:
                 return f"the driver says that {node} does not work"
     except OSError as error:
-        if error.errno in GONE:
+        # A newer KFD refuses a process in this way while a reset has it locked.
+        if error.errno in GONE or (error.errno == errno.EINVAL and node.endswith("/kfd")):
             return f"{node} cannot be used: {error.strerror}"
         if error.errno in (errno.EACCES, errno.EPERM):
             print(f"[gfxmatrix] fact denied={node}")
@@ -36,6 +37,9 @@ def problem_with(node: str) -> str | None:
 
 
 def main() -> None:
+    # This file is in the cache, which `doctor` may have no other way to reach.
+    disk = os.statvfs(__file__)
+    print(f"[gfxmatrix] fact cache_free_bytes={disk.f_bavail * disk.f_frsize}")
     for problem in filter(None, map(problem_with, sys.argv[1:])):
         print(f"[gfxmatrix] fail: {problem}")
         sys.exit(1)

@@ -6,6 +6,7 @@
 mod blame;
 mod cli;
 mod covering;
+mod doctor;
 mod engine;
 mod environment;
 mod exit;

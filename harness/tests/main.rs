@@ -2,6 +2,11 @@
 
 mod completions;
 mod explain;
+mod gpu_aftercare;
+mod gpu_doctor;
+mod gpu_hosts;
+mod gpu_standin;
+mod gpu_wheels;
 mod import;
 mod inspect;
 mod merge;

@@ -1,5 +1,6 @@
 //! The command line: one file for each command. Only this module prints.
 
+mod doctor;
 mod explain;
 mod hosts;
 mod import;
@@ -50,6 +51,8 @@ enum Command {
     Explain(explain::Args),
     /// List the gfx targets that a library, wheel or folder carries
     Inspect(inspect::Args),
+    /// Check the engine, GPUs, disk and indexes, and say how to mend each
+    Doctor(doctor::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -67,6 +70,7 @@ impl Command {
             Command::Import(args) => import::execute(args),
             Command::Explain(args) => explain::execute(args),
             Command::Inspect(args) => inspect::execute(args),
+            Command::Doctor(args) => doctor::execute(args),
             Command::Completions { shell } => completions(shell),
         }
     }

@@ -184,9 +184,11 @@ pub fn check_devices(
     let nodes = machine.gpus.devices(grant).nodes.into_iter();
     let mut argv = worker(machine, like, prepared, "device_check.py");
     argv.extend(nodes.map(|(on_host, inside)| if contained { inside } else { on_host }));
+    // Through its variables, an image may put a stand-in between the check and the driver.
+    let of_image = prepared.base.env.keys().filter(|name| *name != "LD_LIBRARY_PATH");
     let cell = CellSpec {
         probe: Arc::new(Probe { program: Program::Command(argv), ..Default::default() }),
-        env: Default::default(),
+        env: of_image.map(|name| (name.clone(), None)).collect(),
         container: Container::default(),
         timeout_seconds: CHECK_SECONDS,
         ..like.clone()

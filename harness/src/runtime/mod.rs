@@ -37,6 +37,11 @@ pub trait Runtime: Send + Sync {
 
     fn spawn(&self, launch: &Launch) -> Result<Process>;
 
+    /// The folder of an engine's cache volume, where that is on this machine.
+    fn cache_on_this_machine(&self) -> Option<&std::path::Path> {
+        None
+    }
+
     /// Whether the host still answers.
     fn is_alive(&self) -> bool;
 

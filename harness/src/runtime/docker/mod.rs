@@ -210,6 +210,11 @@ impl Runtime for Docker {
         Ok(self.start(self.container_for(launch))?.1)
     }
 
+    fn cache_on_this_machine(&self) -> Option<&std::path::Path> {
+        let is_here = rustix::system::uname().nodename().to_string_lossy() == self.system.name;
+        is_here.then(|| self.volume_path.as_ref())
+    }
+
     fn is_alive(&self) -> bool {
         self.api.executor.block_on(self.api.pulse.check())
     }

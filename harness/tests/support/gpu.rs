@@ -1,0 +1,23 @@
+//! What the tests of the GPU path share.
+
+use std::process::Command;
+
+use super::topology::write_sysroot;
+use super::{Project, Ran, docker, repository};
+
+/// A host with these GPUs and the matrix `m.toml`, in which `@ROOT@` is the project's folder.
+pub fn host_with(targets: &[&str], matrix: &str) -> Project {
+    let project = Project::new();
+    write_sysroot(&project.path("sysroot"), targets);
+    project.write("m.toml", matrix.replace("@ROOT@", project.path("").to_str().unwrap()));
+    project
+}
+
+pub fn ensure_standin(image: &str) {
+    docker::ensure_base_image();
+    Ran::of(Command::new(repository().join("scripts/standin-images")).arg(image)).exits(0);
+}
+
+pub fn apt_ensure(packages: &[&str]) {
+    Ran::of(Command::new(repository().join("scripts/apt-ensure")).args(packages)).exits(0);
+}
