@@ -27,6 +27,7 @@ mod plan;
 mod report;
 mod runner;
 mod runtime;
+mod search;
 mod secrets;
 mod shard;
 mod shell;

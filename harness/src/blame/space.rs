@@ -91,7 +91,7 @@ impl Space {
     }
 
     /// How many axes differ, then by how many steps in all.
-    pub(super) fn distance(&self, a: &[usize], b: &[usize]) -> (usize, usize) {
+    pub fn distance(&self, a: &[usize], b: &[usize]) -> (usize, usize) {
         let axes = differing(a, b);
         (axes.len(), axes.iter().map(|&axis| self.axes[axis].steps(a[axis], b[axis])).sum())
     }

@@ -1,7 +1,9 @@
 //! The command line: one file for each command. Only this module prints.
 
+mod bisect;
 mod doctor;
 mod explain;
+mod fix;
 mod hosts;
 mod import;
 mod init;
@@ -39,6 +41,10 @@ enum Command {
     Lock(lock::Args),
     /// Run a matrix's cells, then write the report
     Run(run::Args),
+    /// Find the smallest change that turns a passing cell into a failing one
+    Bisect(bisect::Args),
+    /// Find the smallest change that makes a failing cell pass
+    Fix(bisect::SearchArgs),
     /// Write the report of a stored run
     Report(report::Args),
     /// Join the outputs of shards, hosts and volunteers into one run and report
@@ -64,6 +70,8 @@ impl Command {
             Command::Plan(args) => plan::execute(args),
             Command::Lock(args) => lock::execute(args),
             Command::Run(args) => run::execute(args),
+            Command::Bisect(args) => bisect::execute(args),
+            Command::Fix(args) => fix::execute(args),
             Command::Report(args) => report::execute(args),
             Command::Merge(args) => merge::execute(args),
             Command::Schema => init::print_schema(),

@@ -39,14 +39,18 @@ pub struct OutputArgs {
 impl OutputArgs {
     /// Finds out before a long run, not after it, that the report cannot be written.
     pub fn check(&self) -> Result<(), BadInput> {
-        let writable = std::fs::create_dir_all(&self.out).and_then(|()| tempfile::tempfile_in(&self.out));
+        OutputArgs::check_folder(&self.out)
+    }
+
+    pub fn check_folder(out: &std::path::Path) -> Result<(), BadInput> {
+        let writable = std::fs::create_dir_all(out).and_then(|()| tempfile::tempfile_in(out));
         writable.map(drop).map_err(|error| {
-            BadInput::new(format!("cannot write in {}: {error}", self.out.display()))
-                .hint("choose another --out")
+            BadInput::new(format!("cannot write in {}: {error}", out.display())).hint("choose another --out")
         })
     }
 
     pub fn write(&self, store: &Store, run: &Run, record: &RunRecord, rules: &Rules) -> Result<()> {
+        let record = &*crate::search::with_searches(store, run, record)?;
         let input = report::Input {
             record,
             history: &store.history(run)?,

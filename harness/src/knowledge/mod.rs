@@ -4,6 +4,7 @@
 pub mod indexes;
 mod products;
 pub mod targets;
+pub mod workarounds;
 
 use std::path::{Path, PathBuf};
 

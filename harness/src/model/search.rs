@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Axes, Verdict};
+use super::{Axes, CellResult, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,6 +35,35 @@ pub struct Search {
     pub runs: usize,
     /// How many cells trying every candidate would have run.
     pub candidates: f64,
+    /// Axes that had to change for the failure to be seen. With any, the culprits may not be all.
+    pub companions: Vec<Companion>,
+    /// Whether both sides of the answer held when they were run again.
+    pub confirmed: bool,
+    /// Whether a cell that the search needed was skipped, or ended in `error`.
+    pub blocked: bool,
+    /// Whole sentences on what limits the answer.
+    pub notes: Vec<String>,
+}
+
+impl Search {
+    pub fn starting_from(failure: &CellResult) -> Search {
+        let CellResult { id, axes, signature, error, .. } = failure.clone();
+        Search { cell: id, bad: axes, signature, error, ..Default::default() }
+    }
+
+    pub fn has_answer(&self) -> bool {
+        !(self.culprits.is_empty() && self.changes.is_empty() && self.suspects.is_empty())
+    }
+}
+
+/// An axis that is neither blamed nor cleared.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Companion {
+    pub axis: String,
+    pub good: String,
+    pub bad: String,
+    /// What its good value gives instead.
+    pub otherwise: StepOutcome,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +78,12 @@ pub struct Culprit {
     /// For a package that the matrix never names: the packages that pulled it in.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pulled_in_by: Vec<String>,
+    /// The axes that it could only be changed with. At least one of them all is to blame.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub together_with: Vec<String>,
+    /// On an ordered axis: true if `good` fixed the failure, false if `bad` brought it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub good_is_newer: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -72,6 +72,16 @@ impl Recipe {
         recipe
     }
 
+    /// The set-up steps and variables that `earlier` lacks.
+    pub fn workaround_since(&self, earlier: &Recipe) -> Vec<String> {
+        let is_new = |line: &&String| *line != FIND_SITE_PACKAGES && !earlier.workaround.contains(line);
+        let mut lines: Vec<String> = self.workaround.iter().filter(is_new).cloned().collect();
+        if lines.iter().any(|line| line.contains("SITE_PACKAGES")) {
+            lines.insert(0, FIND_SITE_PACKAGES.to_owned());
+        }
+        lines
+    }
+
     /// Quoting cannot stop a name such as `--privileged` from being read as an option.
     fn accept(&mut self, name: &str, valid: bool) -> bool {
         if !valid {

@@ -35,7 +35,9 @@ use crate::knowledge::targets::Targets;
 use crate::model::{History, RESULTS_SCHEMA, RunRecord};
 use folder::Folder;
 use grid::Grid;
+pub use install::Recipe;
 pub use scrub::Scrubber;
+pub use searches::search_summary;
 pub use terminal::terminal_summary;
 
 pub struct Input<'a> {

@@ -45,6 +45,7 @@ impl SearchView {
             format!("Repeats disagreed; the confidence in this answer is {:.0}%", (share * 100.0).floor())
         });
         let findings = search.culprits.iter().map(culprit).chain(suspects).chain(confidence);
+        let findings = findings.chain(search.notes.iter().cloned());
         SearchView {
             start: text::sentence(&text::assignments(&search.bad)),
             link: text::cell_link(&search.cell),
@@ -58,6 +59,20 @@ impl SearchView {
             more_steps: search.steps.len().saturating_sub(MAX_STEPS),
         }
     }
+}
+
+/// For the terminal. The lines to paste come last, with nothing before them on the line.
+pub fn search_summary(search: &Search) -> String {
+    let view = SearchView::new(search);
+    let mut lines = vec![view.answer];
+    lines.extend(view.error.map(|error| format!("  | {error}")));
+    lines.extend(view.findings.iter().map(|finding| format!("- {finding}")));
+    let stored = search.steps.iter().filter(|step| step.reused).count();
+    let stored =
+        if stored > 0 { format!("; {} reused", text::counted(stored, "result")) } else { String::new() };
+    lines.push(format!("{}{stored}{}", view.cost, if search.simulated { " (simulated)" } else { "" }));
+    lines.extend((!view.paste.is_empty()).then(|| format!("\n{}", view.paste)));
+    crate::secrets::redact(&lines.join("\n")).into_owned()
 }
 
 fn culprit(culprit: &Culprit) -> String {

@@ -5,6 +5,7 @@ mod merges;
 mod nights;
 mod results;
 mod runs;
+mod searches;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

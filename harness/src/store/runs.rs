@@ -101,7 +101,7 @@ impl Store {
             "SELECT detail FROM results WHERE run = ? AND final ORDER BY position, seq",
             [run.seq],
         )?;
-        let searches = self.select_json("SELECT json FROM searches WHERE run = ? ORDER BY seq", [run.seq])?;
+        let searches = self.searches(run)?;
         let mut record = RunRecord { run: run.info.clone(), searches, ..Default::default() };
         for key in cells.iter().filter_map(|cell| cell.host.as_ref()).collect::<BTreeSet<_>>() {
             record.hosts.extend(self.document(key)?.map(|host| (key.clone(), host)));
