@@ -30,7 +30,7 @@ def _say(**message: object) -> None:
     os.write(1, json.dumps(message).encode() + b"\n")
 
 
-def _probe_env(job: dict[str, Any], scratch: str) -> dict[str, str]:
+def probe_env(job: dict[str, Any], scratch: str) -> dict[str, str]:
     env = dict(os.environ)
     # Python adds this to its own variables when the image names no locale.
     if b"LC_CTYPE=" not in _own_first_env():
@@ -125,7 +125,7 @@ def _signal_name(number: int) -> str:
         return f"SIG{number}"
 
 
-def _run(job: dict[str, Any], scratch: str) -> None:
+def enter_scratch(job: dict[str, Any], scratch: str) -> None:
     for folder in ("home", "tmp", "work"):
         os.mkdir(os.path.join(scratch, folder))
     os.chdir(os.path.join(scratch, "work"))
@@ -133,7 +133,11 @@ def _run(job: dict[str, Any], scratch: str) -> None:
         with open(name, "wb") as file:
             file.write(binascii.a2b_base64(content))
         os.chmod(name, 0o755)
-    env = _probe_env(job, scratch)
+
+
+def _run(job: dict[str, Any], scratch: str) -> None:
+    enter_scratch(job, scratch)
+    env = probe_env(job, scratch)
     observer = Observer(scratch, env, job["gpu"])
     env.update(observer.extra_env())
 

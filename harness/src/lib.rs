@@ -25,6 +25,7 @@ mod merge;
 mod model;
 mod plan;
 mod report;
+mod repro;
 mod runner;
 mod runtime;
 mod search;

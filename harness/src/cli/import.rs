@@ -4,15 +4,20 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
+use pep440_rs::Version;
 use serde::Serialize;
 
 use super::output;
+use super::session::new_run_info;
 use crate::exit::{BadInput, Exit};
 use crate::explain::Rules;
 use crate::import::{Draft, Report};
-use crate::input;
 use crate::knowledge::targets::Targets;
+use crate::matrix::{Axis, Lookup, Matrix, Point};
+use crate::spec::{Index, Install};
+use crate::store::{Entry, Purpose, Store};
+use crate::{input, plan};
 
 const MAX_REPORT_BYTES: u64 = 8 << 20;
 
@@ -29,6 +34,9 @@ pub struct Args {
     /// Replace files that exist
     #[arg(long, requires = "out")]
     force: bool,
+    /// Keep the reporter's failure in this store; runs of the matrix then show it as `reported`
+    #[arg(long, value_name = "DIR")]
+    store: Option<PathBuf>,
     /// A file of your own failure rules (repeatable)
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,
@@ -51,12 +59,58 @@ pub fn execute(args: Args) -> anyhow::Result<Exit> {
         Some(out) => save(&report, &targets, out, args.force)?,
         None => Draft::new(&report, &targets, &[]),
     };
+    if let Some(store) = &args.store {
+        keep_result(&report, &draft, store)?;
+    }
     if args.json {
         output::json(&Imported { report: &report, cell: &draft.reported_cell })?;
     } else if args.out.is_none() {
         output::data(draft.toml.trim_end())?;
     }
     Ok(Exit::Success)
+}
+
+/// The reporter's machine is not this one, so `gfx = "host"` stays as it is.
+struct NoWorld;
+
+impl Lookup for NoWorld {
+    fn releases(&self, package: &str, _: Option<&Index>, _: &Install) -> anyhow::Result<Vec<Version>> {
+        bail!("an imported matrix has no range, but {package} has one")
+    }
+
+    fn host_targets(&self) -> anyhow::Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+fn keep_result(report: &Report, draft: &Draft, store: &Path) -> anyhow::Result<()> {
+    let matrix = Matrix::from_text(Path::new("matrix.toml"), &draft.toml, &NoWorld)?;
+    let reporters = |axis: &Axis| {
+        let label = draft.reported_cell.get(&axis.name);
+        let found = axis.values.iter().position(|value| Some(&value.label) == label);
+        found.with_context(|| format!("the matrix lacks the reporter's {}", axis.name))
+    };
+    let cell = plan::spec(&matrix, &matrix.axes.iter().map(reporters).collect::<anyhow::Result<Point>>()?);
+    let Some(mut result) = report.result(&cell) else {
+        output::message("warning: the report shows no failure, so no result was stored");
+        return Ok(());
+    };
+    let store = Store::open(store)?;
+    let mut info = new_run_info(&matrix);
+    info.finished = Some(info.started);
+    let run = store.begin_run(info, Purpose::Report, "")?;
+    let host = report.host();
+    let entry = Entry {
+        position: 0,
+        is_final: true,
+        host: Some(&host),
+        environment: None,
+        spec: Some(&cell),
+        secrets: &matrix.secrets,
+    };
+    store.add_result(&run, &mut result, &entry)?;
+    output::message(format_args!("stored the reported result of {} as cell {}", matrix.name, cell.id));
+    Ok(())
 }
 
 fn read_report(path: &Path) -> Result<String, BadInput> {

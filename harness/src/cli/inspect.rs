@@ -1,25 +1,46 @@
-//! `inspect`: the gfx targets that a library, wheel or folder carries.
+//! `inspect`: the gfx targets that a library, wheel, folder, image or cell carries.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use anyhow::Context;
 use serde::Serialize;
 
+use super::options::StoreArgs;
 use super::output;
+use super::session::EngineArgs;
+use super::stored_cell::StoredCell;
 use crate::exit::{BadInput, Exit};
+use crate::index::HostSettings;
+use crate::inspect::environment::{EnvironmentScanner, sought_target};
 use crate::inspect::{self, Library, Scan, Support, TargetId};
 use crate::knowledge::targets::{Targets, is_target_name};
+use crate::runtime::Runtime;
+use crate::runtime::docker::{self, Docker, Endpoint};
+use crate::spec::ImageSpec;
 
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("subject").required(true)))]
 pub struct Args {
     /// A library, code object, kpack archive, wheel, tar file or folder; `-` for a tar stream
-    path: PathBuf,
+    #[arg(group = "subject")]
+    path: Option<PathBuf>,
+    /// Read an image on the Docker engine instead; nothing in it runs
+    #[arg(long, value_name = "NAME", group = "subject")]
+    image: Option<String>,
+    /// Read a cell's packages and its image's ROCm instead; --target defaults to the cell's
+    #[arg(long, value_name = "ID", group = "subject")]
+    cell: Option<String>,
     /// Say whether each library has code for this GPU: gfx1031, gfx90a:xnack- or "RX 6700 XT"
     #[arg(long, visible_alias = "gfx")]
     target: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    store: StoreArgs,
+    #[command(flatten)]
+    engine: EngineArgs,
 }
 
 #[derive(Serialize)]
@@ -32,8 +53,18 @@ struct Json<'a> {
 
 pub fn execute(args: Args) -> anyhow::Result<Exit> {
     let table = Targets::load()?;
-    let target = args.target.map(|text| parse_target(&text, &table)).transpose()?;
-    let scan = inspect::scan_path(&args.path, &table)?;
+    let mut target = args.target.map(|text| parse_target(&text, &table)).transpose()?;
+    let scan = match (args.image, args.cell) {
+        (Some(image), _) => scan_image(&image, &args.engine, &table)?,
+        (_, Some(cell)) => {
+            let cell = StoredCell::find(&args.store.store, &cell)?;
+            target = target.or_else(|| is_target_name(&cell.spec.gfx).then(|| sought_target(&cell.spec)));
+            let machine = cell.machine(args.engine)?;
+            let runtime = &*machine.provisioner(&cell.spec).runtime;
+            EnvironmentScanner::new(&table).scan(runtime, &cell.spec, &cell.prepare(&machine)?)?
+        }
+        _ => inspect::scan_path(&args.path.unwrap_or_default(), &table)?,
+    };
     match target.map(|target| scan.support(&target)) {
         support if args.json => {
             output::json(&Json { targets: scan.targets(), libraries: &scan.libraries, support })?
@@ -42,6 +73,16 @@ pub fn execute(args: Args) -> anyhow::Result<Exit> {
         None => output::data(describe_scan(&scan))?,
     }
     Ok(Exit::Success)
+}
+
+fn scan_image(name: &str, engine: &EngineArgs, table: &Targets) -> anyhow::Result<Scan> {
+    crate::interrupt::listen()?;
+    let options = docker::Options { pull: engine.pull, ..Default::default() };
+    let docker = Docker::connect(&Endpoint::from_environment()?, options)?;
+    let spec = ImageSpec::Named(name.to_owned());
+    let base = docker.image(&spec, &[], &HostSettings::read(), &|step| output::message(step))?;
+    let scan = docker.read_image(&base.runnable, |tar| Ok(inspect::scan_tar(tar, table)?));
+    scan.with_context(|| format!("cannot read the image {name}"))
 }
 
 fn parse_target(text: &str, table: &Targets) -> Result<TargetId, BadInput> {

@@ -14,9 +14,14 @@ mod options;
 mod output;
 mod plan;
 mod progress;
+mod reply;
 mod report;
+mod repro;
 mod run;
 mod session;
+mod shell;
+mod static_evidence;
+mod stored_cell;
 
 use std::process::ExitCode;
 
@@ -55,17 +60,23 @@ enum Command {
     Import(import::Args),
     /// Name the failure in a log
     Explain(explain::Args),
-    /// List the gfx targets that a library, wheel or folder carries
+    /// List the gfx targets that a library, wheel, folder, image or cell carries
     Inspect(inspect::Args),
     /// Check the engine, GPUs, disk and indexes, and say how to mend each
     Doctor(doctor::Args),
+    /// Export one cell as a folder that needs only Docker
+    Repro(repro::Args),
+    /// Open a shell in a cell
+    Shell(shell::Args),
+    /// Print a run as Markdown, to paste into a bug report's thread
+    Reply(reply::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
-    fn execute(self) -> anyhow::Result<Exit> {
-        match self {
+    fn execute(self) -> anyhow::Result<u8> {
+        let exit = match self {
             Command::Init(args) => init::execute(args),
             Command::Plan(args) => plan::execute(args),
             Command::Lock(args) => lock::execute(args),
@@ -79,8 +90,12 @@ impl Command {
             Command::Explain(args) => explain::execute(args),
             Command::Inspect(args) => inspect::execute(args),
             Command::Doctor(args) => doctor::execute(args),
+            Command::Repro(args) => repro::execute(args),
+            Command::Shell(args) => return shell::execute(args),
+            Command::Reply(args) => reply::execute(args),
             Command::Completions { shell } => completions(shell),
-        }
+        };
+        exit.map(|exit| exit as u8)
     }
 }
 
@@ -96,10 +111,10 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
 pub fn run_cli() -> ExitCode {
     let exit = Cli::parse().command.execute().unwrap_or_else(|error| {
         if crate::interrupt::requested() {
-            return Exit::Interrupted;
+            return Exit::Interrupted as u8;
         }
         output::message(crate::secrets::redact(&format!("error: {error:#}")));
-        Exit::of_error(&error)
+        Exit::of_error(&error) as u8
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(exit)
 }

@@ -51,6 +51,7 @@ impl OutputArgs {
 
     pub fn write(&self, store: &Store, run: &Run, record: &RunRecord, rules: &Rules) -> Result<()> {
         let record = &*crate::search::with_searches(store, run, record)?;
+        let record = &*store.with_reported(record)?;
         let input = report::Input {
             record,
             history: &store.history(run)?,

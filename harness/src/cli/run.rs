@@ -49,6 +49,9 @@ pub struct Args {
     /// Run each crash again with AMD_LOG_LEVEL=4 under a native debugger, and keep that log too
     #[arg(long)]
     backtrace: bool,
+    /// For each cell skipped for want of a GPU, install its packages and read which targets they carry
+    #[arg(long)]
+    inspect: bool,
     #[command(flatten)]
     engine: EngineArgs,
 }
@@ -70,6 +73,9 @@ pub fn execute(args: Args) -> Result<Exit> {
     let results = runner.run(&run, &requests)?;
     for (request, _) in requests.iter().zip(results).filter(|(_, result)| result.is_none()) {
         runner.save_unrun(&run, request, "the run was interrupted; --resume goes on with it")?;
+    }
+    if args.inspect {
+        super::static_evidence::add(&session, &args.engine, &world, &run, &requests)?;
     }
     run.info.finished = (!interrupt::requested()).then(jiff::Timestamp::now);
     session.store.update_run(&run)?;

@@ -11,6 +11,7 @@ mod placements;
 mod pool;
 mod probe;
 mod worker;
+pub mod shell;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -80,7 +80,7 @@ pub fn command(machine: &Machine, cell: &CellSpec, prepared: &Prepared) -> Resul
     Ok(argv)
 }
 
-fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Grant) -> Result<Task> {
+pub(super) fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Grant) -> Result<Task> {
     let system = machine.provisioner(cell).runtime.system();
     let fill = |text: &String| with_paths(text, prepared);
     let mut env = cell.env.iter().map(|(name, value)| (name.clone(), value.as_ref().map(fill))).collect();

@@ -81,6 +81,7 @@ impl Site<'_> {
             prefix: venv.clone().unwrap_or_else(|| self.python.prefix.clone()),
             venv,
             site_packages: sealed.site_packages,
+            image_sites: if inherits { self.python.site_dirs.clone() } else { Vec::new() },
         }))
     }
 

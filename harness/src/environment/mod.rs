@@ -18,6 +18,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use self::builder::{Builder, Python};
+pub use self::uv::{VERSION as UV_VERSION, WHEELS as UV_WHEELS};
 use crate::index::Client;
 use crate::memo::Memo;
 use crate::model::{Environment, Image, Package};
@@ -40,6 +41,8 @@ pub struct Prepared {
     /// The folder of `python`'s own files: the venv, if there is one.
     pub prefix: String,
     pub site_packages: String,
+    /// The image's folders of packages, if the cell sees them.
+    pub image_sites: Vec<String>,
 }
 
 /// The packages cannot be installed together here. Unlike an error, it is about the software.

@@ -23,12 +23,14 @@ pub static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
         "worker/builder.py",
         "worker/bytecode.py",
         "worker/cache.py",
+        "worker/cell_shell.py",
         "worker/detach.py",
         "worker/device_check.py",
         "worker/environments.py",
         "worker/interpreter.py",
         "worker/observe.py",
         "worker/process_tree.py",
+        "worker/stream_folder.py",
         "worker/supervise.py",
         "worker/uploads.py",
         "worker/uv_tool.py",
@@ -44,8 +46,13 @@ pub fn folder(cache: &str) -> String {
 
 /// The command that starts the supervisor.
 pub fn supervisor(python: &str, cache: &str) -> Vec<String> {
-    let start = "import sys; sys.path.insert(0, sys.argv[1]); import supervise; supervise.main()";
-    [python, "-I", "-S", "-c", start, &format!("{}/worker", folder(cache))].map(String::from).to_vec()
+    worker("supervise", python, cache)
+}
+
+/// The command that starts a module of `worker/`.
+pub fn worker(module: &str, python: &str, cache: &str) -> Vec<String> {
+    let start = format!("import sys; sys.path.insert(0, sys.argv[1]); import {module}; {module}.main()");
+    [python, "-I", "-S", "-c", &start, &format!("{}/worker", folder(cache))].map(String::from).to_vec()
 }
 
 /// A built-in probe's file in `probes/`, then its arguments.

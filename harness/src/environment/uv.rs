@@ -20,7 +20,7 @@ use crate::spec::{Index, Install};
 
 pub const VERSION: &str = "0.13.15";
 /// Static builds, which run in any image: architecture, the wheel's platform tag, its SHA-256.
-const WHEELS: [(&str, &str, &str); 2] = [
+pub const WHEELS: [(&str, &str, &str); 2] = [
     ("x86_64", "musllinux_1_1_x86_64", "cbcd4a8fac06e9877de0351aca0dc0a5960cbf4fb56a4033cdc294ffa5e63a18"),
     (
         "aarch64",

@@ -118,7 +118,9 @@ impl Writer<'_> {
             self.comment("Still to ask:");
             report.questions.iter().for_each(|question| self.comment(&format!("  - {question}")));
         }
-        self.line("\nname = \"reported\"\ntimeout = \"10m\"");
+        // The store keeps runs and the reported result by this name, so each report needs its own.
+        let name = crate::model::digest(&(&report.facts, &report.error, &report.context), 6);
+        self.line(&format!("\nname = \"reported-{name}\"\ntimeout = \"10m\""));
     }
 
     fn machine(&mut self) {

@@ -24,6 +24,7 @@ mod matrix;
 mod paste;
 mod prose;
 mod questions;
+mod reported;
 mod rocminfo;
 mod scripts;
 mod shell;

@@ -5,6 +5,7 @@ mod binary;
 mod bundle;
 mod collect;
 mod elf;
+pub mod environment;
 #[cfg(test)]
 mod fuzz;
 mod kpack;

@@ -102,8 +102,11 @@ pub trait Lookup {
 
 impl Matrix {
     pub fn load(path: &Path, lookup: &dyn Lookup) -> anyhow::Result<Matrix> {
-        let text = crate::input::read_text(path, MAX_FILE_BYTES)?;
-        parse::matrix(path, &text, &Targets::load()?, &Indexes::load()?, lookup)
+        Matrix::from_text(path, &crate::input::read_text(path, MAX_FILE_BYTES)?, lookup)
+    }
+
+    pub fn from_text(path: &Path, text: &str, lookup: &dyn Lookup) -> anyhow::Result<Matrix> {
+        parse::matrix(path, text, &Targets::load()?, &Indexes::load()?, lookup)
     }
 
     pub fn axis_named(&self, name: &str) -> Result<usize, BadInput> {

@@ -46,6 +46,9 @@ pub struct Image {
     pub digest: Option<String>,
     /// The Dockerfile's path as the matrix wrote it, for a built image.
     pub dockerfile: Option<String>,
+    /// The user that probes run as, where the image names one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

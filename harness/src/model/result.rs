@@ -144,6 +144,10 @@ impl CellResult {
         self.gfx != CPU
     }
 
+    pub fn is_reported(&self) -> bool {
+        self.evidence == Some(Evidence::Reported)
+    }
+
     /// The only test by which anything may be shown as "works on this GPU".
     pub fn works_on_gpu(&self) -> bool {
         self.wants_gpu()

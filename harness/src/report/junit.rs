@@ -47,7 +47,7 @@ fn outcome(cell: &CellResult) -> TestCaseStatus {
     let mut outcome = match status.state {
         _ if status.is_real_pass() => return TestCaseStatus::success(),
         State::Error => TestCaseStatus::non_success(NonSuccessKind::Error),
-        _ if status.is_failure() && cell.expected.is_none() => {
+        _ if status.is_failure() && cell.expected.is_none() && !cell.is_reported() => {
             TestCaseStatus::non_success(NonSuccessKind::Failure)
         }
         _ => TestCaseStatus::skipped(),

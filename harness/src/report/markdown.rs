@@ -14,7 +14,7 @@ use crate::secrets;
 const MAX_SUMMARY_BYTES: usize = 600_000;
 const MAX_REPLY_BYTES: usize = 60_000;
 /// No section may take more than this share, so that a long one cannot crowd out the rest.
-const SECTIONS: usize = 6;
+const SECTIONS: usize = 7;
 const MAX_TABLE_ROWS: usize = 100;
 const MAX_LISTED: usize = 10;
 
@@ -35,6 +35,7 @@ pub fn step_summary(report: &Report) -> String {
 pub fn reply(report: &Report) -> String {
     let mut document = Document::new(report, MAX_REPLY_BYTES);
     document.section("Results", table(report));
+    document.section("As reported", reported(report));
     document.section("Cause", causes(report));
     let cured = report.record.searches.iter().any(|search| !search.changes.is_empty());
     document.section(if cured { "Cure" } else { "Searches" }, searches(report));
@@ -184,10 +185,7 @@ fn causes<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
         block.extend(cause.caveat.iter().map(|caveat| format!("Note: {}\n\n", escape(caveat))));
         // The advice for a failure with no rule is for the maintainer, not for the thread.
         let kind = cause.kind.as_deref().filter(|kind| *kind != "unknown");
-        if let Some(advice) = Advice::for_kind(report.rules, kind) {
-            let source = advice.source.map(|source| format!(" ([source](<{source}>))")).unwrap_or_default();
-            block += &format!("What to try: {}{source}\n\n", with_code(&advice.advice));
-        }
+        block.extend(Advice::for_kind(report.rules, kind).map(what_to_try));
         block
     });
     let disagreements = hosts::disagreements(report.record, &report.grid).into_iter().map(|found| {
@@ -204,6 +202,40 @@ fn causes<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
         format!("**Hosts disagree** on {}\n\n", escape(&words))
     });
     disagreements.take(3).chain(blocks)
+}
+
+fn what_to_try(advice: Advice) -> String {
+    let source = advice.source.map(|source| format!(" ([source](<{source}>))")).unwrap_or_default();
+    format!("What to try: {}{source}\n\n", with_code(&advice.advice))
+}
+
+/// Each failure from a bug report, and whether a cell that ran here showed it too.
+fn reported<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
+    let cells = &report.record.cells;
+    cells.iter().filter(|cell| cell.is_reported() && cell.verdict.is_failure()).map(move |told| {
+        let kind = told.kind.as_deref().filter(|kind| *kind != "unknown");
+        // A pasted log seldom shows the verdict, with which a signature starts.
+        let fault = |cell: &'a CellResult| Some(cell.signature.as_ref()?.split_once(": ")?.1);
+        let failures = || cells.iter().filter(|cell| cell.verdict.is_failure() && !cell.is_reported());
+        let same: Vec<_> =
+            failures().filter(|cell| fault(cell).is_some() && fault(cell) == fault(told)).collect();
+        let alike: Vec<_> =
+            failures().filter(|cell| kind.is_some() && cell.kind.as_deref() == kind).collect();
+        let ran = cells
+            .iter()
+            .any(|cell| cell.id == told.id && cell.verdict.is_conclusive() && !cell.is_reported());
+        let finding = match (same.is_empty(), alike.is_empty()) {
+            (false, _) => format!("The same failure was seen here: {}.", status::tally_text(same)),
+            (_, false) => format!("A failure of the same kind was seen here: {}.", status::tally_text(alike)),
+            _ => "This failure was not seen here.".to_owned(),
+        };
+        let caveat = if ran { "" } else { " The cell nearest to yours was not run." };
+        let mut block = fenced("text", &text::sentence(told.error.as_deref().unwrap_or_default()));
+        block += &format!("{finding}{caveat}\n\n");
+        let is_advised_below = report.causes.iter().any(|cause| cause.kind.as_deref() == kind);
+        block.extend(Advice::for_kind(report.rules, kind).filter(|_| !is_advised_below).map(what_to_try));
+        block
+    })
 }
 
 /// Cures first.

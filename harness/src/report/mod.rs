@@ -130,5 +130,11 @@ pub fn reply(record: &RunRecord, causes: &[Cause], rules: &Rules) -> String {
     markdown::reply(&Report::new(record, causes, rules))
 }
 
+/// The reply for a public thread: with no credential, home path or host name.
+pub fn public_reply(record: &RunRecord, rules: &Rules) -> Result<String> {
+    let record = Scrubber::new(record, true)?.record(record)?;
+    Ok(reply(&record, &blame::causes(&record.run.axes, &record.cells), rules))
+}
+
 #[cfg(test)]
 mod tests;

@@ -10,7 +10,7 @@ use crate::spec::ImageBuild;
 /// The Dockerfile's name in the archive, since it may lie outside the context.
 pub const DOCKERFILE: &str = ".gfxmatrix.Dockerfile";
 /// The host's certificate authorities, for a Dockerfile that asks for them with `COPY`.
-const CERTIFICATES: &str = "host-ca-certificates.crt";
+pub const CERTIFICATES: &str = "host-ca-certificates.crt";
 const MAX_BYTES: u64 = 1 << 30;
 
 pub fn archive(build: &ImageBuild, certificates: &str) -> Result<Vec<u8>> {

@@ -3,7 +3,7 @@
 //! A process is driven through its standard streams alone and stops when its input closes. So a
 //! remote engine needs no shared folder, and nothing outlives a harness that was killed.
 
-mod build_context;
+pub mod build_context;
 pub mod docker;
 pub mod local;
 mod process;

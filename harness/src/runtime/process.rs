@@ -1,6 +1,6 @@
 //! A running process, whichever runtime started it.
 
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use crate::interrupt;
 /// A flood of output waits in its pipe, not in our memory.
 const QUEUED_CHUNKS: usize = 32;
 const POLL: Duration = Duration::from_millis(50);
+const STREAM_PATIENCE: Duration = Duration::from_secs(600);
 
 pub enum Chunk {
     Stdout(Vec<u8>),
@@ -59,6 +60,33 @@ impl Output {
                 Err(RecvTimeoutError::Timeout) => {}
             }
         }
+    }
+
+    /// Its stdout as one stream. If that ends after words on stderr, their last line is the error.
+    pub fn stdout(&self) -> impl Read {
+        Stdout { output: self, unread: io::Cursor::default(), complaint: Vec::new() }
+    }
+}
+
+struct Stdout<'a> {
+    output: &'a Output,
+    unread: io::Cursor<Vec<u8>>,
+    complaint: Vec<u8>,
+}
+
+impl Read for Stdout<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.unread.position() == self.unread.get_ref().len() as u64 {
+            match self.output.next(Some(Instant::now() + STREAM_PATIENCE)).map_err(io::Error::other)? {
+                Some(Chunk::Stdout(bytes)) => self.unread = io::Cursor::new(bytes),
+                Some(Chunk::Stderr(bytes)) => self.complaint.extend(bytes),
+                None => {
+                    let complaint = String::from_utf8_lossy(&self.complaint);
+                    return complaint.lines().last().map_or(Ok(0), |line| Err(io::Error::other(line)));
+                }
+            }
+        }
+        self.unread.read(buffer)
     }
 }
 

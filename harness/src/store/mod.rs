@@ -6,6 +6,7 @@ mod nights;
 mod results;
 mod runs;
 mod searches;
+mod secondhand;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

@@ -68,7 +68,10 @@ pub struct Alternative {
 /// The cause with the most cells is first.
 pub fn causes(axes: &[AxisInfo], cells: &[CellResult]) -> Vec<Cause> {
     let mut signatures: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
-    for (row, cell) in cells.iter().enumerate().filter(|(_, cell)| cell.verdict.is_failure()) {
+    // A bug report is hearsay, and its cell only the nearest to what was run.
+    for (row, cell) in
+        cells.iter().enumerate().filter(|(_, cell)| cell.verdict.is_failure() && !cell.is_reported())
+    {
         let signature = cell.signature.as_deref().or(cell.error.as_deref()).unwrap_or(cell.verdict.name());
         signatures.entry(signature).or_default().push(row);
     }

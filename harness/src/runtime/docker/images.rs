@@ -203,7 +203,8 @@ impl Docker {
 
 fn described(name: &str, image: &ImageInspect) -> Image {
     let id = image.id.clone().unwrap_or_default();
-    Image { name: name.to_owned(), id, digest: registry_digest(image, name), dockerfile: None }
+    let user = image.config.as_ref().and_then(|config| config.user.clone()).filter(|user| !user.is_empty());
+    Image { name: name.to_owned(), id, digest: registry_digest(image, name), dockerfile: None, user }
 }
 
 /// The image's digest in the repository that `name` points at.

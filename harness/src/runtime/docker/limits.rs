@@ -10,7 +10,7 @@ use crate::runtime::{Devices, Launch, Role};
 use crate::spec::Container;
 
 /// Docker's own 64 MB makes ROCm and torch die of bus errors. Only pages in use cost memory.
-const DEFAULT_SHM_BYTES: u64 = 8 << 30;
+pub const DEFAULT_SHM_BYTES: u64 = 8 << 30;
 /// Threads count too, and each of several runtimes starts one for every core.
 const PIDS_PER_CPU: u64 = 64;
 const MIN_PIDS: u64 = 2048;

@@ -4,6 +4,7 @@ mod config;
 mod containers;
 mod endpoint;
 mod health;
+mod export;
 mod images;
 mod keeper;
 mod limits;
@@ -21,6 +22,7 @@ use bollard::models::VolumeCreateRequest;
 pub use endpoint::{Endpoint, host_names};
 pub use images::Pull;
 pub use keeper::Keeper;
+pub use limits::DEFAULT_SHM_BYTES;
 
 use super::{Base, Health, Launch, Process, Runtime, System};
 use crate::index::HostSettings;
