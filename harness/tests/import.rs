@@ -71,7 +71,8 @@ fn what_is_no_report_is_refused() {
 #[test]
 fn every_imported_matrix_can_be_planned_and_holds_the_stored_cell() {
     let folders = ["pastes", "logs"].map(|name| repository().join("harness/tests/fixtures").join(name));
-    let files = folders.iter().flat_map(|folder| folder.read_dir().unwrap()).map(|entry| entry.unwrap().path());
+    let files =
+        folders.iter().flat_map(|folder| folder.read_dir().unwrap()).map(|entry| entry.unwrap().path());
     let files = files.filter(|path| path.is_file() && !path.ends_with("expected.json"));
     let mut stored = 0;
     for report in files.map(|path| std::fs::read(path).unwrap()).chain([HOSTILE.into()]) {
@@ -89,12 +90,17 @@ fn every_imported_matrix_can_be_planned_and_holds_the_stored_cell() {
 #[test]
 fn a_reported_failure_is_shown_beside_measured_results_and_counts_for_nothing() {
     let project = Project::new();
-    project.write("report.md", sample("prose.md")).run("import report.md --out . --store .gfxmatrix").exits(0);
+    project
+        .write("report.md", sample("prose.md"))
+        .run("import report.md --out . --store .gfxmatrix")
+        .exits(0);
     let imported: toml::Table = project.read("matrix.toml").parse().unwrap();
     let cell = project.run("import report.md --json").json()["cell"].take();
     // The reporter's very cell, by its labels, with nothing to install.
     let mut matrix = format!("name = {}\n[axes]\ngfx = ['gfx1151']\n", imported["name"]);
-    for (axis, label) in cell.as_object().unwrap().iter().filter(|(axis, _)| !["gfx", "probe"].contains(&axis.as_str())) {
+    for (axis, label) in
+        cell.as_object().unwrap().iter().filter(|(axis, _)| !["gfx", "probe"].contains(&axis.as_str()))
+    {
         matrix += &match axis.as_str() {
             "image" => format!("image = [{{ label = {label}, name = 'host' }}]\n"),
             "python" => String::new(),
@@ -105,15 +111,21 @@ fn a_reported_failure_is_shown_beside_measured_results_and_counts_for_nothing() 
     project.run_matrix("local", "--simulate gfx1151").exits(0);
     project.run("report --out out").exits(0);
     let results = project.results();
-    let seen: Vec<_> = results.cells().iter().map(|cell| json!([cell["verdict"], cell["evidence"]])).collect();
+    let seen: Vec<_> =
+        results.cells().iter().map(|cell| json!([cell["verdict"], cell["evidence"]])).collect();
     assert_eq!(seen, [json!(["pass", "simulated"]), json!(["fail", "reported"])]);
     assert_eq!((&results.cells()[1]["axes"], &results.0["causes"]), (&cell, &json!([])));
     assert!(!project.read("out/junit.xml").contains("<failure"));
     let reply = project.run("reply").exits(0).stdout;
-    for part in ["fail (reported)", "Cannot look up function", "This failure was not seen here", "What to try"] {
+    for part in
+        ["fail (reported)", "Cannot look up function", "This failure was not seen here", "What to try"]
+    {
         assert!(reply.contains(part), "{part} in {reply}");
     }
 
-    project.write("m.toml", "name = 'another'\n[probes.own]\ncommand = ['true']").run_matrix("local", "").exits(0);
+    project
+        .write("m.toml", "name = 'another'\n[probes.own]\ncommand = ['true']")
+        .run_matrix("local", "")
+        .exits(0);
     assert_eq!(project.results().verdicts(), ["pass"]);
 }

@@ -11,4 +11,7 @@ mod import;
 mod inspect;
 mod merge;
 mod nightly;
+mod repro;
+mod shell;
+mod static_evidence;
 mod support;

@@ -18,7 +18,8 @@ impl<'a> Export<'a> {
     fn of(project: &'a Project, cell: &Value) -> Export<'a> {
         let id = cell["id"].as_str().unwrap();
         project.run(&format!("repro {} --out repro", &id[..6])).exits(0);
-        Ran::of(Command::new("shellcheck").args(["run.sh", "probe.sh"]).current_dir(project.path("repro"))).exits(0);
+        Ran::of(Command::new("shellcheck").args(["run.sh", "probe.sh"]).current_dir(project.path("repro")))
+            .exits(0);
         Export { project, tag: format!("repro-{id}") }
     }
 
@@ -74,15 +75,20 @@ sys.exit(7)
 fn an_off_pin_cell_keeps_its_image_set_up_variables_and_user() {
     let project = project();
     Wheel::new("deskapp", "1.0").requires("desklib==1.0").write(&project.path("wheels"));
-    ["1.0", "2.0"].map(|version| Wheel::new("desklib", version).write(&project.path("wheels")));
+    for version in ["1.0", "2.0"] {
+        Wheel::new("desklib", version).write(&project.path("wheels"));
+    }
     let dockerfile = format!(
         "FROM {BASE_IMAGE}\nARG WORD\nENV OF_IMAGE=1 GROWN=$WORD\nCOPY site /usr/lib/python3/dist-packages\nUSER 1234\n"
     );
-    let step = format!("echo 'NOTE = \"set up\"' >> {{{{ site_packages }}}}/desklib/__init__.py\ntest -n {}", shlex::try_quote(HOSTILE).unwrap());
+    let step = format!(
+        "echo 'NOTE = \"set up\"' >> {{{{ site_packages }}}}/desklib/__init__.py\ntest -n {}",
+        shlex::try_quote(HOSTILE).unwrap()
+    );
     let matrix = format!(
         r#"
         [axes]
-        image = [{{ label = "own", dockerfile = "image/Dockerfile", args = {{ WORD = "it's" }} }}]
+        image = [{{ label = "own", dockerfile = "image/Dockerfile", build-args = {{ WORD = "it's" }} }}]
         [axes.packages]
         deskapp = ["1.0"]
         desklib = ["2.0"]
@@ -110,9 +116,15 @@ fn an_off_pin_cell_keeps_its_image_set_up_variables_and_user() {
     project.write("show.py", SHOW).write("data file's.txt", "data").write("m.toml", matrix);
     project.run_matrix("docker", "").exits(1);
     let cell = project.results().cell("").clone();
-    let seen = |text: &str| text.lines().find(|line| line.starts_with("seen ")).unwrap_or_else(|| panic!("{text}")).to_owned();
+    let seen = |text: &str| {
+        text.lines().find(|line| line.starts_with("seen ")).unwrap_or_else(|| panic!("{text}")).to_owned()
+    };
     let first = seen(&project.log(&cell));
-    assert!(first.starts_with(r#"seen ["2.0", "set up", 1234, ["it's $(touch"#) && first.contains(r#"null, "a:it's", ""]"#), "{first}");
+    assert!(
+        first.starts_with(r#"seen ["2.0", "set up", 1234, ["it's $(touch"#)
+            && first.contains(r#"null, "a:it's", ""]"#),
+        "{first}"
+    );
 
     let export = Export::of(&project, &cell);
     assert!(project.read("repro/requirements.txt").contains("# Off-pin: deskapp requires desklib==1.0"));
@@ -124,7 +136,12 @@ fn an_off_pin_cell_keeps_its_image_set_up_variables_and_user() {
     assert_eq!(seen(&ran.stdout), first);
     assert!(ran.stdout.contains("token given-at-run-time"));
     let readme = project.read("repro/README.md");
-    assert_eq!(seen(&export.sh(readme.lines().find(|line| line.contains("    docker run")).unwrap()).exits(7).stdout), first);
+    assert_eq!(
+        seen(
+            &export.sh(readme.lines().find(|line| line.contains("    docker run")).unwrap()).exits(7).stdout
+        ),
+        first
+    );
     export.sh("./run.sh test ! -e /tmp/ran").exits(0);
 }
 

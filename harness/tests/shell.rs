@@ -38,12 +38,18 @@ fn piped_lines_run_in_the_locked_cell_and_leave_nothing() {
         let (project, id) = after_a_run(engine);
         let sleep = format!("9{}1", std::process::id());
         let gpu = if engine == "docker" { "ls /dev/dri" } else { "echo $ROCR_VISIBLE_DEVICES" };
-        project.write("lines", format!("echo \"$WORD\"; ls; {gpu}; echo aside >&2\nsetsid sleep {sleep} &\ncd /; probe\n"));
+        project.write(
+            "lines",
+            format!("echo \"$WORD\"; ls; {gpu}; echo aside >&2\nsetsid sleep {sleep} &\ncd /; probe\n"),
+        );
         std::fs::create_dir(project.path("tmp")).unwrap();
         let mut command = project.command(&format!("shell {id}"));
         command.env("TMPDIR", project.path("tmp")).stdin(File::open(project.path("lines")).unwrap());
         let ran = Ran::of(&mut command).exits(5).says("aside").says("type `probe`");
-        assert_eq!(ran.stdout, format!("it's\nown.py\n{}\nrelease 1.0\n", if engine == "docker" { "renderD129" } else { "1" }));
+        assert_eq!(
+            ran.stdout,
+            format!("it's\nown.py\n{}\nrelease 1.0\n", if engine == "docker" { "renderD129" } else { "1" })
+        );
         assert!(!is_running(&format!("sleep\0{sleep}")));
         assert_eq!(project.path("tmp").read_dir().unwrap().count(), 0);
 
@@ -87,7 +93,12 @@ impl Tmux<'_> {
         let like = self.0.command("");
         let mut command = Command::new("tmux");
         command.envs(like.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        Ran::of(command.current_dir(self.0.path("")).args(["-f", "/dev/null", "-S", "tmux.socket"]).args(arguments))
+        Ran::of(
+            command
+                .current_dir(self.0.path(""))
+                .args(["-f", "/dev/null", "-S", "tmux.socket"])
+                .args(arguments),
+        )
     }
 
     fn type_and_see(&self, line: &str, text: &str) {
@@ -110,11 +121,15 @@ fn a_terminal_has_its_size_and_ctrl_c_and_is_restored() {
         let tmux = Tmux(&project);
         tmux.run(&["new-session", "-d", "-x", "120", "-y", "50", "sh"]).exits(0);
         let binary = env!("CARGO_BIN_EXE_gfxmatrix");
-        let line = format!("a=$(stty -g); '{binary}' shell {id}; s=$?; [ $a = $(stty -g) ] && echo restored $s");
+        let line =
+            format!("a=$(stty -g); '{binary}' shell {id}; s=$?; [ $a = $(stty -g) ] && echo restored $s");
         tmux.type_and_see(&line, &format!("({id}) work"));
         tmux.type_and_see("probe", "release 1.0");
         tmux.run(&["resize-window", "-x", "100", "-y", "40"]).exits(0);
-        tmux.type_and_see("until [ \"$(stty size)\" = '40 100' ]; do sleep 0.1; done; echo size $((1+1))", "size 2");
+        tmux.type_and_see(
+            "until [ \"$(stty size)\" = '40 100' ]; do sleep 0.1; done; echo size $((1+1))",
+            "size 2",
+        );
         tmux.type_and_see("sh -c 'echo asleep $((2+2)); exec sleep 999'", "asleep 4");
         tmux.run(&["send-keys", "C-c"]).exits(0);
         tmux.type_and_see("echo status $?", "status 130");

@@ -27,14 +27,20 @@ carrier = "9.0"
 fn a_skipped_cell_shows_what_its_binaries_carry_and_stays_skipped() {
     for engine in ENGINES {
         let project = Project::new();
-        let wheel = Wheel::new("carrier", "1.0").file("carrier/rocblas/library/TensileLibrary_lazy_gfx1030.dat", "x");
+        let wheel =
+            Wheel::new("carrier", "1.0").file("carrier/rocblas/library/TensileLibrary_lazy_gfx1030.dat", "x");
         wheel.write(&project.path("wheels"));
         project.write("m.toml", MATRIX).run_matrix(engine, "--inspect").exits(0);
         let results = project.results();
         let cell = |values: &str| results.cell(&format!("gfx=gfx1031 HSA_OVERRIDE_GFX_VERSION={values}"));
         let (plain, posing) = (cell("unset carrier=1.0"), cell("10.3.0 carrier=1.0"));
-        for (cell, support) in [(plain, "absent; HSA_OVERRIDE_GFX_VERSION=10.3.0 finds code"), (posing, "present as gfx1030")] {
-            assert_eq!(json!([cell["verdict"], cell["evidence"], cell["gpu_used"]]), json!(["skipped", "static", false]));
+        for (cell, support) in
+            [(plain, "absent; HSA_OVERRIDE_GFX_VERSION=10.3.0 finds code"), (posing, "present as gfx1030")]
+        {
+            assert_eq!(
+                json!([cell["verdict"], cell["evidence"], cell["gpu_used"]]),
+                json!(["skipped", "static", false])
+            );
             assert_eq!(cell["static_support"]["carrier/rocblas/library"], support);
         }
         let uninstallable = cell("unset carrier=9.0");
@@ -42,7 +48,8 @@ fn a_skipped_cell_shows_what_its_binaries_carry_and_stays_skipped() {
         assert!(uninstallable["error"].as_str().unwrap().contains("could not be inspected"));
         assert!(project.read("out/index.html").contains("carrier/rocblas/library: absent"));
 
-        let found = project.run(&format!("inspect --cell {} --json", plain["id"].as_str().unwrap())).exits(0).json();
+        let found =
+            project.run(&format!("inspect --cell {} --json", plain["id"].as_str().unwrap())).exits(0).json();
         assert!(found["targets"].as_array().unwrap().contains(&json!("gfx1030")));
         assert_eq!(found["support"]["target"], "gfx1031");
     }
@@ -61,7 +68,10 @@ fn an_image_is_read_whole_and_a_cell_includes_its_rocm() {
     let results = project.results();
     let cell = results.cell("");
     let image = results.environment(cell)["image"]["name"].as_str().unwrap();
-    let subjects = [(format!("--image {image}"), &kernels[1..]), (format!("--cell {}", cell["id"]), "/opt/rocm/lib/rocblas/library")];
+    let subjects = [
+        (format!("--image {image}"), &kernels[1..]),
+        (format!("--cell {}", cell["id"]), "/opt/rocm/lib/rocblas/library"),
+    ];
     for (subject, path) in subjects {
         let found = project.run(&format!("inspect {subject} --json")).exits(0).json();
         assert_eq!((&found["targets"], &found["libraries"][0]["path"]), (&json!(["gfx942"]), &json!(path)));
