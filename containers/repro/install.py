@@ -1,4 +1,4 @@
-"""Installs the cell's Python, locked packages and set-up steps, as install.json says. Run by the Dockerfile."""
+"""Run by the Dockerfile: installs the Python, locked packages and set-up steps that install.json names."""
 
 from __future__ import annotations
 

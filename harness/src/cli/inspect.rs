@@ -8,15 +8,13 @@ use serde::Serialize;
 
 use super::options::StoreArgs;
 use super::output;
-use super::session::EngineArgs;
+use super::session::{EngineArgs, World};
 use super::stored_cell::StoredCell;
 use crate::exit::{BadInput, Exit};
-use crate::index::HostSettings;
 use crate::inspect::environment::{EnvironmentScanner, sought_target};
 use crate::inspect::{self, Library, Scan, Support, TargetId};
 use crate::knowledge::targets::{Targets, is_target_name};
-use crate::runtime::Runtime;
-use crate::runtime::docker::{self, Docker, Endpoint};
+use crate::secrets::Secrets;
 use crate::spec::ImageSpec;
 
 #[derive(clap::Args)]
@@ -77,12 +75,17 @@ pub fn execute(args: Args) -> anyhow::Result<Exit> {
 
 fn scan_image(name: &str, engine: &EngineArgs, table: &Targets) -> anyhow::Result<Scan> {
     crate::interrupt::listen()?;
-    let options = docker::Options { pull: engine.pull, ..Default::default() };
-    let docker = Docker::connect(&Endpoint::from_environment()?, options)?;
-    let spec = ImageSpec::Named(name.to_owned());
-    let base = docker.image(&spec, &[], &HostSettings::read(), &|step| output::message(step))?;
-    let scan = docker.read_image(&base.runnable, |tar| Ok(inspect::scan_tar(tar, table)?));
-    scan.with_context(|| format!("cannot read the image {name}"))
+    let world = World::new(engine);
+    let machine = engine.machine(world.index(), &world.secrets(Secrets::default()))?;
+    let (runtime, spec) = (&machine.main.runtime, ImageSpec::Named(name.to_owned()));
+    let base = runtime.image(&spec, &[], &world.index().settings, &|step| output::message(step))?;
+    let mut scan = None;
+    let read = runtime.read_image(&base.runnable, &mut |tar| {
+        scan = Some(inspect::scan_tar(tar, table)?);
+        Ok(())
+    });
+    read.and_then(|()| scan.context("the engine sent nothing"))
+        .with_context(|| format!("cannot read the image {name}"))
 }
 
 fn parse_target(text: &str, table: &Targets) -> Result<TargetId, BadInput> {

@@ -51,7 +51,10 @@ impl StoredCell {
     pub fn prepare(&self, machine: &Machine) -> Result<Prepared> {
         let had = self.environment.as_ref().and_then(|environment| environment.image.as_ref());
         let mut wanted = self.spec.environment.clone();
-        if let Some(image) = had.filter(|image| image.dockerfile.is_none()) {
+        if let Some(image) = had.filter(|image| machine.provisioner(&self.spec).runtime.has_image(&image.id))
+        {
+            wanted.image = ImageSpec::Named(image.id.clone());
+        } else if let Some(image) = had.filter(|image| image.dockerfile.is_none()) {
             wanted.image = ImageSpec::Named(image.digest.clone().unwrap_or_else(|| image.name.clone()));
         }
         let say = |step: &str| output::message(machine.secrets.redact(step));

@@ -10,8 +10,8 @@ mod machine;
 mod placements;
 mod pool;
 mod probe;
-mod worker;
 pub mod shell;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -44,6 +44,7 @@ impl Paste {
             let (raw, text) = (raw.to_string(), plain(&raw));
             lines.push(Line { number: index + 1, raw, text, fence: fence.clone(), in_script: false });
         }
+        label_columns(&mut lines);
         label_answers(&mut lines);
         Paste { lines }
     }
@@ -74,7 +75,30 @@ fn plain(line: &str) -> String {
     );
     let markup = regex!(r"\*\*|`|</?(?:details|summary|b|code|pre|br|p)\b[^>]*>|^[-*] \[[xX]\]");
     let line = not_written.replace_all(&line, "");
+    let line = regex!(r"(\d) \+ ?(rocm\d)").replace_all(&line, "${1}+${2}");
     markup.replace_all(&line, "").replace(['“', '”'], "\"").replace('：', ":").trim().to_owned()
+}
+
+/// Turns a table with one row, whose columns are the facts, into `heading: value; ...`.
+fn label_columns(lines: &mut [Line]) {
+    let fields = |line: &Line| -> Vec<String> {
+        line.text.trim_matches('|').split('|').map(|field| field.trim().to_owned()).collect()
+    };
+    for at in 2..lines.len() {
+        // With more rows, nothing says which of them is the reporter's.
+        let is_last = lines.get(at + 1).is_none_or(|next| !next.text.starts_with('|'));
+        if is_last && lines[at].text.starts_with('|') && regex!(r"^\|[ :|-]+$").is_match(&lines[at - 1].text)
+        {
+            let (headings, values) = (fields(&lines[at - 2]), fields(&lines[at]));
+            if headings
+                .iter()
+                .any(|heading| regex!(r"(?i)^(?:GPU|ROCm|python|(?:py)?torch)\b").is_match(heading))
+            {
+                let pairs = headings.iter().zip(values).map(|(heading, value)| format!("{heading}: {value}"));
+                lines[at].text = pairs.collect::<Vec<_>>().join("; ");
+            }
+        }
+    }
 }
 
 /// Turns a form's heading and the paragraph below it into `heading: answer` lines.

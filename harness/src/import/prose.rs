@@ -42,8 +42,8 @@ fn gpus(line: &Line, claims: &mut Claims) {
     if regex!(r"(?i)^\W*(?:CPU|processor|model name|(?:Marketing )?Name)\s*[:|]").is_match(text)
         && !text.contains("GPU")
     {
-        // The marketing name can be all that is left of rocminfo.
-        if regex!(r"^Marketing Name:.*(?:RX|Instinct|PRO W)").is_match(text) {
+        // The marketing name can be all that is left of rocminfo; ComfyUI names torch's device so.
+        if regex!(r"^Marketing Name:.*(?:RX|Instinct|PRO W)|^\W*Name: cuda:\d").is_match(text) {
             claims.gpus(text, Trust::Mentioned, line);
         }
         return;
@@ -79,7 +79,7 @@ fn gpus(line: &Line, claims: &mut Claims) {
 fn versions(line: &Line, claims: &mut Claims) {
     let pair = regex!(
         r"(?i)(?:^|[^\w/+.-])(?P<name>(?:ROCm |amdgpu |GPU[ -]|kernel[ -](?:mode )?)driver|[a-z][\w-]*?)(?:\.__version__| SDK| KMD)?",
-        r"(?: versions?| ver\.?| release)?(?: \([^()0-9]{1,60}\))?(?P<gap> *(?:[:|]|==?| is|\() *| +| from |-?)[\x22']?v?",
+        r"(?: versions?| ver\.?| release| ?版本)?(?: \([^()0-9]{1,60}\))?(?P<gap> *(?:[:|]|==?| is(?: at)?|\() *| +| from |-?)[\x22']?v?",
         r"(?P<version>\d+\.\d+(?:[.+]?[0-9a-z]+)*(?P<suffix>-\d+-\w+)?)(?: (?:to|->|→) v?(?P<newer>\d+\.\d+(?:[.+]?[0-9a-z]+)*))?"
     );
     let text = line.text.as_str();

@@ -52,6 +52,8 @@ fn variables(line: &Line, claims: &mut Claims) {
             "" => found.name("verb").is_some() && !value.contains('='),
             sign if sign.ends_with(',') => regex!(r"(?:setdefault|putenv)\(.$").is_match(&text[..at]),
             sign if sign.contains(']') => true,
+            // In a list of `NAME:VALUE`, the name that follows an empty value.
+            _ if regex!(r"^[A-Z_]{3,}:").is_match(value) => false,
             _ => known::is_harmless(name, value) && value.contains(|c: char| c.is_ascii_digit()),
         };
         if is_set && known::is_relevant_variable(name) && !secrets::is_secret_name(name) {

@@ -35,6 +35,15 @@ pub trait Runtime: Send + Sync {
         false
     }
 
+    /// Gives `read` the files of an image as a tar stream.
+    fn read_image(
+        &self,
+        _image: &str,
+        _read: &mut dyn FnMut(&mut dyn std::io::Read) -> Result<()>,
+    ) -> Result<()> {
+        Err(Unsuitable("only the Docker engine can read an image".to_owned()).into())
+    }
+
     fn spawn(&self, launch: &Launch) -> Result<Process>;
 
     /// The folder of an engine's cache volume, where that is on this machine.

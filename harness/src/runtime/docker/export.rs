@@ -10,7 +10,7 @@ use super::{CALL_PATIENCE, Docker, containers};
 use crate::runtime::{Chunk, Process};
 
 impl Docker {
-    pub fn read_image<T>(&self, image: &str, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
+    pub(super) fn export<T>(&self, image: &str, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
         let name = format!("gfxmatrix-{}", crate::model::unique_id());
         let named = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
         let body = self.plain_container(image, &["never-started".to_owned()]);

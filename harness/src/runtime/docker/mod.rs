@@ -3,8 +3,8 @@
 mod config;
 mod containers;
 mod endpoint;
-mod health;
 mod export;
+mod health;
 mod images;
 mod keeper;
 mod limits;
@@ -206,6 +206,14 @@ impl Runtime for Docker {
 
     fn has_image(&self, id: &str) -> bool {
         matches!(self.inspect(id), Ok(Some(_)))
+    }
+
+    fn read_image(
+        &self,
+        image: &str,
+        read: &mut dyn FnMut(&mut dyn std::io::Read) -> Result<()>,
+    ) -> Result<()> {
+        self.export(image, read)
     }
 
     fn spawn(&self, launch: &Launch) -> Result<Process> {
