@@ -1,4 +1,4 @@
-"""Runs a command under a native debugger, and prints its stacks when it gets the signal that killed it before.
+"""Runs a command under a native debugger, and prints its stacks at the signal that killed it before.
 
 usage: backtrace.py SIGNAL required|optional COMMAND...
 With no debugger, `required` says so and runs nothing, and `optional` runs the command as it is.

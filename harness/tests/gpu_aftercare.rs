@@ -82,6 +82,16 @@ fn a_gpu_whose_node_goes_away_in_a_hang_is_taken_out() {
 }
 
 #[test]
+fn a_driver_that_is_lost_in_one_hang_takes_out_every_gpu() {
+    let matrix = "[axes]\ngfx = ['gfx1100']\n[probes.hang]\n\
+        command = ['sh', '-c', 'rm @ROOT@/sysroot/dev/kfd; echo GPU Hang; false']\n[probes.after]\ncommand = ['true']";
+    let project = host_with(&["gfx1100"; 2], matrix);
+    let mut run = project.run_command("local", "--jobs 1");
+    Ran::of(run.env("GFXMATRIX_GPU_RECOVERY", "0s")).exits(3).says("renderD129) did not recover");
+    assert_eq!(project.results().verdicts(), ["fail", "error"]);
+}
+
+#[test]
 fn a_crash_is_run_again_under_a_debugger_and_keeps_its_verdict() {
     apt_ensure(&["gdb"]);
     let matrix = "[probes.crash]\nscript = 'crash.py'\nargs = ['two words; $HOME']\nenv = { LD_LIBRARY_PATH = '/kept' }\n\

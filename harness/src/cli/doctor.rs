@@ -49,10 +49,13 @@ pub fn execute(mut args: Args) -> Result<Exit> {
     let is_unread = !checks.is_empty();
     let secrets = world.secrets(secrets);
 
-    match args.engine.machine(world.index(), &secrets).map(|machine| vec![machine]) {
-        Ok(machines) => {
+    match world.pool(&secrets) {
+        Ok(pool) => {
+            let mend = "start that host's engine, and see that it has an image with Python";
+            checks.extend(pool.unknown_hosts.iter().map(|problem| Check::failed("engine", problem, mend)));
+            let machines = &pool.machines;
             checks.extend(machines.iter().flat_map(|machine| doctor::check_machine(machine, &cells)));
-            checks.extend((!cells.is_empty()).then(|| doctor::check_matrix(&machines, &cells)));
+            checks.extend((!cells.is_empty()).then(|| doctor::check_matrix(machines, &cells)));
         }
         Err(error) if error.is::<BadInput>() => return Err(error),
         Err(error) => {

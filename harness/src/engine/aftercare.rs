@@ -43,7 +43,7 @@ impl Aftercare<'_> {
         // SIGKILL cannot be caught, by a debugger either.
         let signal =
             observation.and_then(|seen| seen.ending.signal.as_deref()).filter(|name| *name != "SIGKILL");
-        let usable = self.grant.gpus.iter().all(|gpu| self.machine.gpus.health.is_usable(gpu));
+        let usable = self.grant.gpus.iter().all(|gpu| self.machine.gpus.health.why_lost(gpu).is_none());
         if let (Some(signal), Some(log), true) = (signal, self.job.debug_log(), usable) {
             let rerun = self.backtrace(signal, &log);
             if let Err(error) = &rerun {
@@ -72,24 +72,32 @@ impl Aftercare<'_> {
         let health = &self.machine.gpus.health;
         self.grant.gpus.iter().for_each(|gpu| health.begin_check(gpu));
         for gpu in &self.grant.gpus {
-            let name = format!("{} (renderD{})", gpu.target, gpu.render_minor);
-            (self.say)(&format!("checking {name} after a possible hang"));
-            let lost = self.wait_for_recovery(gpu).map(|problem| {
-                let cell = &self.job.cell.id;
-                format!(
-                    "{name} did not recover after cell {cell}: {problem}; read dmesg, then reset it or reboot"
-                )
-            });
-            lost.iter().for_each(|reason| (self.say)(reason));
-            health.end_check(gpu, lost);
+            (self.say)(&format!("checking {} after a possible hang", name_of(gpu)));
+            self.take_out_for(gpu, self.wait_for_recovery(gpu));
         }
+        // A reset that failed can leave the driver locked for every GPU of the host.
+        if self.grant.gpus.iter().any(|gpu| health.why_lost(gpu).is_some()) {
+            for other in self.machine.gpus.found().gpus.iter().filter(|gpu| health.why_lost(gpu).is_none()) {
+                self.take_out_for(other, self.ask_the_driver(&only(other)));
+            }
+        }
+        self.grant.gpus.iter().for_each(|gpu| health.end_check(gpu));
+    }
+
+    fn take_out_for(&self, gpu: &Gpu, problem: Option<String>) {
+        let Some(problem) = problem else { return };
+        let (name, cell) = (name_of(gpu), &self.job.cell.id);
+        let reason = format!(
+            "{name} did not recover after cell {cell}: {problem}; read dmesg, then reset it or reboot"
+        );
+        (self.say)(&reason);
+        self.machine.gpus.health.take_out(gpu, reason);
     }
 
     /// What is still wrong when the time is up.
     fn wait_for_recovery(&self, gpu: &Gpu) -> Option<String> {
         let deadline = Instant::now() + self.recovery_time();
-        let mut only = Grant::default();
-        only.gpus.push(gpu.clone());
+        let only = only(gpu);
         while !interrupt::stopping() {
             let problem = self.ask_the_driver(&only).or_else(|| self.ask_the_witness(gpu, &only))?;
             if Instant::now() >= deadline {
@@ -194,6 +202,17 @@ pub fn check_devices(
         ..like.clone()
     };
     run_unlogged(machine, cell, prepared, grant)
+}
+
+fn name_of(gpu: &Gpu) -> String {
+    format!("{} (renderD{})", gpu.target, gpu.render_minor)
+}
+
+/// The GPU's devices, with no lease of their own.
+fn only(gpu: &Gpu) -> Grant {
+    let mut grant = Grant::default();
+    grant.gpus.push(gpu.clone());
+    grant
 }
 
 fn worker(machine: &Machine, cell: &CellSpec, prepared: &Prepared, file: &str) -> Vec<String> {

@@ -34,8 +34,9 @@ impl Health {
         use_it(locked(&self.0).entry(gpu.render_minor).or_default())
     }
 
+    /// While one GPU is being reset the driver refuses new processes on all, so any check holds up each.
     pub fn is_usable(&self, gpu: &Gpu) -> bool {
-        self.with(gpu, |record| record.checks == 0 && record.lost.is_none())
+        self.why_lost(gpu).is_none() && locked(&self.0).values().all(|record| record.checks == 0)
     }
 
     pub fn why_lost(&self, gpu: &Gpu) -> Option<String> {
@@ -57,10 +58,11 @@ impl Health {
         self.with(gpu, |record| record.checks += 1)
     }
 
-    pub fn end_check(&self, gpu: &Gpu, lost: Option<String>) {
-        self.with(gpu, |record| {
-            record.checks -= 1;
-            record.lost = record.lost.take().or(lost);
-        })
+    pub fn end_check(&self, gpu: &Gpu) {
+        self.with(gpu, |record| record.checks -= 1)
+    }
+
+    pub fn take_out(&self, gpu: &Gpu, reason: String) {
+        self.with(gpu, |record| _ = record.lost.get_or_insert(reason))
     }
 }
