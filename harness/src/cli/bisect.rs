@@ -61,6 +61,33 @@ pub fn execute(Args { good, search: args }: Args) -> Result<Exit> {
     args.answer(&matrix, &world, &question, |searcher| search::bisect(searcher, good.as_deref(), &bad))
 }
 
+/// `run --bisect`. An interrupt ends it quietly, so that the run's own report is still written.
+pub fn after_run(
+    session: &Session,
+    matrix: &Matrix,
+    world: &World,
+    run: &Run,
+    repeat: u32,
+    engine: &EngineArgs,
+) -> Result<()> {
+    let cells = session.store.load(run)?.cells;
+    if interrupt::requested() || !cells.iter().any(search::is_unexpected_failure) {
+        return Ok(());
+    }
+    let mut searcher = Searcher::after(session.runner(), matrix, world, run)?;
+    (searcher.repeat, searcher.jobs) = (repeat as usize, engine.jobs.map(usize::from));
+    match search::explain_run(&searcher, run) {
+        Err(_) if interrupt::requested() => return Ok(()),
+        searches => {
+            let say = |search: &Search| {
+                session.progress.say(&format!("bisect: {}", report::search_summary(search)))
+            };
+            searches?.iter().for_each(say);
+        }
+    }
+    searcher.finish().map(drop)
+}
+
 /// The one cell that a flag's pairs name. An axis that they leave out has its value in `rest`.
 fn cell(
     matrix: &Matrix,

@@ -46,6 +46,9 @@ pub struct Args {
     /// Go on with the last run of these cells, and keep its finished results
     #[arg(long)]
     resume: bool,
+    /// Then bisect each new failure: a regression over what moved, any other over the axes
+    #[arg(long)]
+    bisect: bool,
     /// Run each crash again with AMD_LOG_LEVEL=4 under a native debugger, and keep that log too
     #[arg(long)]
     backtrace: bool,
@@ -79,6 +82,9 @@ pub fn execute(args: Args) -> Result<Exit> {
     }
     run.info.finished = (!interrupt::requested()).then(jiff::Timestamp::now);
     session.store.update_run(&run)?;
+    if args.bisect {
+        super::bisect::after_run(&session, &cells.matrix, &world, &run, args.repeat, &args.engine)?;
+    }
     session.progress.finish();
 
     let record = session.store.load(&run)?;
