@@ -81,8 +81,9 @@ pub struct Culprit {
     /// The axes that it could only be changed with. At least one of them all is to blame.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub together_with: Vec<String>,
-    /// On an ordered axis: true if `good` fixed the failure, false if `bad` brought it.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// On an ordered axis: true if `good` fixed the failure, false if `bad` brought it. Only the
+    /// answer's words keep it.
+    #[serde(skip)]
     pub good_is_newer: Option<bool>,
 }
 
