@@ -1,0 +1,71 @@
+//! The shipped matrices, on the published wheels.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::{Project, Ran, repository};
+
+fn quickstart(project: &Project, flags: &str) -> Command {
+    let harness =
+        project.command(&format!("--out {0}/out --store {0}/store {flags}", project.path("").display()));
+    let mut script = Command::new(repository().join("scripts/quickstart"));
+    script.args(harness.get_args()).env("GFXMATRIX", harness.get_program());
+    script.envs(harness.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    script
+}
+
+#[test]
+fn the_quickstart_finds_its_two_variable_breakage_in_docker() {
+    let project = Project::new();
+    Ran::of(&mut quickstart(&project, "")).exits(0);
+    let results = project.results();
+    assert!(
+        results.0["hosts"]
+            .as_object()
+            .unwrap()
+            .values()
+            .all(|host| host["engine"].as_str().unwrap().starts_with("docker"))
+    );
+    assert_eq!(results.0["causes"].as_array().unwrap().len(), 1);
+    assert_eq!(results.0["causes"][0]["when"], json!({"QD_ARCH": ["cpu"], "quadrants": ["1.1.0", "1.3.0"]}));
+    let crashed = results.cell("quadrants=1.3.0 QD_ARCH=cpu QD_DEBUG=0");
+    assert_eq!([&crashed["verdict"], &crashed["stage"], &crashed["signal"]], ["crash", "init", "SIGABRT"]);
+    assert!(project.read("out/index.html").contains("1.3.0 or older"));
+}
+
+#[test]
+fn with_no_engine_the_quickstart_runs_locally_and_says_so() {
+    let project = Project::new();
+    let socket = format!("unix://{}", project.path("absent.sock").display());
+    Ran::of(quickstart(&project, "--only quadrants=1.3.0 --only QD_DEBUG=0").env("DOCKER_HOST", socket))
+        .exits(0)
+        .says("local processes");
+    assert_eq!(project.results().verdicts(), ["pass", "crash"]);
+}
+
+#[test]
+fn asking_for_a_gpu_and_getting_the_cpu_is_no_pass() {
+    let project = Project::new();
+    project.write(
+        "m.toml",
+        "[axes.packages]\nquadrants = ['1.3.0']\n[axes.env]\nQD_ARCH = ['unset', 'x64']\n\
+        [probes.p]\nbuiltin = 'quadrants'\noptions = { backend = 'amdgpu' }",
+    );
+    project.run_matrix("docker", "").exits(1);
+    assert_eq!(project.results().verdicts(), ["fallback", "fallback"]);
+}
+
+#[test]
+#[ignore = "heavy: downloads torch, about 5 GB"]
+fn genesis_shows_two_separate_causes() {
+    let project = Project::new();
+    project.write("m.toml", std::fs::read(repository().join("matrices/genesis-quadrants.toml")).unwrap());
+    project.run_matrix("docker", "").exits(0);
+    let results = project.results();
+    let causes: Vec<_> = results.0["causes"].as_array().unwrap().iter().map(|cause| &cause["when"]).collect();
+    assert_eq!(
+        causes,
+        [&json!({"quadrants": ["0.6.2"]}), &json!({"genesis-world": ["1.4.5"], "quadrants": ["1.0.2"]})]
+    );
+}
