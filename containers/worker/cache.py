@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
+from typing import Callable, Iterator
 
 
 def lock(path: str, mode: int) -> int:
@@ -26,6 +28,32 @@ class Cache:
             os.makedirs(folder, exist_ok=True)
         # Held by every run, so that whoever frees disk can tell whether one is in progress.
         self.in_use = lock(os.path.join(self.locks, "cache"), fcntl.LOCK_SH)
+
+    @contextlib.contextmanager
+    def first_fetch_of(self, wheels: list[str]) -> Iterator[Callable[[], None]]:
+        """Waits for whoever is fetching one of these, and keeps others waiting for the rest.
+
+        Two runs of uv that both start without a wheel may both download and unpack it.
+        """
+        # Inside uv's cache, so that the marks go when it is emptied.
+        marks = os.path.join(self.uv, "gfxmatrix-fetched")
+        os.makedirs(marks, exist_ok=True)
+        held = []
+
+        def mark_fetched() -> None:
+            for descriptor in held:
+                os.write(descriptor, b"1")
+
+        try:
+            for mark in sorted({os.path.join(marks, wheel) for wheel in wheels}):
+                if not os.path.exists(mark) or not os.path.getsize(mark):
+                    held.append(lock(mark, fcntl.LOCK_EX))
+                    if os.fstat(held[-1]).st_size:
+                        os.close(held.pop())
+            yield mark_fetched
+        finally:
+            for descriptor in held:
+                os.close(descriptor)
 
 
 def write_atomically(path: str, text: str) -> None:

@@ -52,6 +52,7 @@ class Environments:
         uv: str,
         python: str,
         files: dict[str, str],
+        wheels: list[str],
         inherited: list[str],
         for_setup: bool,
         seconds: float,
@@ -63,7 +64,10 @@ class Environments:
         ended = self.uv.run([uv, "venv", "--quiet", "--no-project", "--python", python, path], {}, seconds)
         if ended["code"] == 0 and "pylock.toml" in files:
             sync = [uv, "pip", "sync", "--preview-features", "pylock", "--python", own_python, "pylock.toml"]
-            ended = self.uv.run(sync, files, seconds)
+            with self.cache.first_fetch_of(wheels) as mark_fetched:
+                ended = self.uv.run(sync, files, seconds)
+                if ended["code"] == 0:
+                    mark_fetched()
         if ended["code"] != 0:
             return ended
         site_packages = _site_packages(path)

@@ -238,3 +238,23 @@ fn the_hosts_proxy_and_index_login_are_used_and_never_shown() {
         );
     }
 }
+
+#[test]
+fn a_wheel_is_fetched_once_even_from_a_server_that_sends_no_cache_headers() {
+    let code = "import gm_big, os; print(os.stat(gm_big.__file__).st_ino, os.stat(gm_big.__cached__).st_ino)";
+    for (engine, source) in [("local", "index = 'URL/'"), ("docker", "index = 'URL'"), ("local", "no-index = true\nfind-links = ['URL/gm-big/', 'URL/gm-small/']")] {
+        let project = Project::new();
+        Wheel::new("gm-big", "1.0").code(&format!("# {:?}", project.path(""))).publish(&project.path("index"));
+        for version in ["1", "2", "3", "4"] {
+            Wheel::new("gm-small", version).publish(&project.path("index"));
+        }
+        let server = Server::of(project.path("index"));
+        let source = source.replace("URL", &server.url.replace("://", "://me:password@"));
+        let axes = "[axes.packages]\ngm-big = ['1.0']\ngm-small = ['1', '2', '3', '4']";
+        project.write("m.toml", format!("{axes}\n[install]\n{source}\n{}", python_probe(code)));
+        project.run_matrix(engine, "--only gm-small=1 --only gm-small=2 --only gm-small=3 --jobs 3").exits(0);
+        let first = printed(&project);
+        project.run_matrix(engine, "--only gm-small=4").exits(0);
+        assert_eq!(first, [&printed(&project)[..]; 3].concat(), "{engine} {source}");
+    }
+}

@@ -16,6 +16,7 @@ mod nightly;
 mod repro;
 mod shell;
 mod static_evidence;
+mod install;
 mod plan;
 mod probes;
 mod real_wheels;

@@ -12,7 +12,7 @@ use url::Url;
 use super::builder::QUICK;
 use super::resolve::granted;
 use super::uploads::Moved;
-use super::{Attempt, Prepared, Refusal, Site, lock, tools, uv};
+use super::{Attempt, Prepared, Refusal, Site, tools, uv};
 use crate::model::{Environment, Origin, Package, digest};
 use crate::runtime::{Launch, Role};
 use crate::secrets::without_login;
@@ -144,11 +144,13 @@ impl Site<'_> {
                 let url = self.with_login(package.url.as_deref().unwrap_or_default());
                 package.url = Some(self.reachable(&url, depth, &mut moved)?);
             }
-            files = self.sources(&mut moved)?.files_to_install(lock::write(&fetchable)?);
+            files = self.sources(&mut moved)?.files_to_install(&fetchable)?;
         }
         let uv = uv::path(self.provisioner, self.builder)?;
         let inherited = if self.inherits(packages) { &self.python.site_dirs[..] } else { &[] };
+        let wheels: Vec<String> = packages.iter().map(|package| digest(&(&package.url, &package.sha256), 24)).collect();
         let request = json!({
+            "wheels": wheels,
             "key": key, "uv": uv, "python": self.python.executable, "files": files, "inherited": inherited,
             "for_setup": !self.spec.setup.is_empty(), "seconds": self.spec.install.timeout_seconds,
         });

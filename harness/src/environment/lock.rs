@@ -20,6 +20,7 @@ struct Pylock {
 struct Locked {
     name: String,
     version: Option<String>,
+    index: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     wheels: Vec<Artifact>,
     sdist: Option<Artifact>,
@@ -66,7 +67,7 @@ pub fn read(pylock: &str) -> Result<Vec<Package>> {
 }
 
 fn package(locked: Locked) -> Result<Package> {
-    let Locked { name, version, wheels, sdist, archive, vcs } = locked;
+    let Locked { name, version, wheels, sdist, archive, vcs, .. } = locked;
     let package = Package { version: version.unwrap_or_default(), name, ..Default::default() };
     if let Some(Vcs { url, commit_id, subdirectory, .. }) = vcs {
         return Ok(Package {
@@ -125,12 +126,17 @@ fn specificity(wheel: &str) -> impl Ord + use<> {
 }
 
 /// `packages` must have URLs that uv can reach.
-pub fn write(packages: &[Package]) -> Result<String> {
+///
+/// uv finds a wheel in its cache only under the name of an index in use, which `index_of` gives for
+/// a file. Without one it asks the server again, and behind a proxy that sends no cache headers it
+/// downloads and unpacks every wheel anew for every environment.
+pub fn write(packages: &[Package], index_of: impl Fn(&str) -> Option<String>) -> Result<String> {
     let locked = |package: &Package| {
         let url = package.url.clone().unwrap_or_default();
         let version = Some(package.version.clone())
             .filter(|version| !version.is_empty() && package.origin != Origin::Git);
         let mut locked = Locked { name: package.name.clone(), version, ..Default::default() };
+        locked.index = index_of(&url).filter(|_| package.origin == Origin::Index);
         let file = Artifact {
             url: Some(url.clone()),
             path: None,
@@ -178,6 +184,6 @@ mod tests {
         let packages = read(&pylock).unwrap();
         assert_eq!(packages[0].sha256.as_deref(), Some(tags[1]));
         assert_eq!((packages[1].origin, packages[1].commit.as_deref()), (Origin::Git, Some("abc")));
-        assert_eq!(read(&write(&packages).unwrap()).unwrap(), packages);
+        assert_eq!(read(&write(&packages, |_| None).unwrap()).unwrap(), packages);
     }
 }

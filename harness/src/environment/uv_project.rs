@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use toml::{Table, Value};
+use url::Url;
 
+use crate::model::Package;
 use crate::spec::Index;
 
 /// Indexes with URLs that the builder can reach.
@@ -88,7 +90,20 @@ impl Sources {
     }
 
     /// The indexes still matter: for their logins, and for what building from source needs.
-    pub fn files_to_install(&self, pylock: String) -> BTreeMap<&'static str, String> {
-        BTreeMap::from([("uv.toml", self.settings().to_string()), ("pylock.toml", pylock)])
+    pub fn files_to_install(&self, packages: &[Package]) -> anyhow::Result<BTreeMap<&'static str, String>> {
+        let pylock = super::lock::write(packages, |file| self.likely_index(file))?;
+        Ok(BTreeMap::from([("uv.toml", self.settings().to_string()), ("pylock.toml", pylock)]))
+    }
+
+    /// uv's lock does not say. A wrong guess costs one download, since the hash is checked anyway.
+    fn likely_index(&self, file: &str) -> Option<String> {
+        let file = Url::parse(file).ok()?;
+        let all = || self.default.iter().chain(self.indexes.iter().rev().map(|index| &index.url));
+        let shared_path = |index: &String| {
+            let index = Url::parse(index).ok().filter(|index| index.origin() == file.origin())?;
+            Some(index.path().split('/').zip(file.path().split('/')).take_while(|(a, b)| a == b).count())
+        };
+        let nearest = all().filter_map(|index| Some((shared_path(index)?, index))).max_by_key(|(shared, _)| *shared);
+        nearest.map(|(_, index)| index).or_else(|| all().next()).cloned()
     }
 }
