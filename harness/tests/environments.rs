@@ -80,7 +80,7 @@ fn two_indexes_with_one_version_give_two_environments() {
         let server = Server::of(project.path(""));
         let url = &server.url;
         project.write("m.toml", format!(
-            "[axes.packages]\ngm-app = ['1.0']\ngm-lib = [{{ label = 'a', version = '1.0', index = '{url}/a' }}, {{ label = 'b', version = '1.0', index = 'b' }}]\n\
+            "[axes.packages]\ngm-app = ['1.0']\ngm-lib = [{{ label = 'a', version = '1.0', index = '{url}/a' }}, {{ label = 'b', version = '1.0', index = '{url}/b/' }}]\n\
              [install]\nindex = '{url}/default'\n{}",
             python_probe("import gm_lib, gm_dep; print(gm_lib.FROM, gm_dep.VERSION)")
         ));
@@ -219,7 +219,12 @@ fn the_hosts_proxy_and_index_login_are_used_and_never_shown() {
         let probe = python_probe(
             "import gm_private, os; print(os.environ[\"HF_TOKEN\"]); raise OSError(os.environ[\"HF_TOKEN\"])",
         );
-        project.write("m.toml", format!("[axes.packages]\ngm-private = {{ range = '>=1' }}\n[axes.env]\nHF_TOKEN = ['cell-password']\n{probe}"));
+        project.write(
+            "m.toml",
+            format!(
+                "[axes.packages]\ngm-private = ['latest']\n[axes.env]\nHF_TOKEN = ['cell-password']\n{probe}"
+            ),
+        );
         let mut command = project.run_command(engine, "");
         command.env("PIP_INDEX_URL", "http://me:index-password@index.invalid/");
         let ran =
@@ -242,9 +247,20 @@ fn the_hosts_proxy_and_index_login_are_used_and_never_shown() {
 #[test]
 fn a_wheel_is_fetched_once_even_from_a_server_that_sends_no_cache_headers() {
     let code = "import gm_big, os; print(os.stat(gm_big.__file__).st_ino, os.stat(gm_big.__cached__).st_ino)";
-    for (engine, source) in [("local", "index = 'URL/'"), ("docker", "index = 'URL'"), ("local", "no-index = true\nfind-links = ['URL/gm-big/', 'URL/gm-small/']")] {
+    for (engine, source) in [
+        ("local", "index = 'URL/'"),
+        ("docker", "index = 'URL'"),
+        ("local", "no-index = true\nfind-links = ['URL/gm-big/', 'URL/gm-small/']"),
+    ] {
         let project = Project::new();
-        Wheel::new("gm-big", "1.0").code(&format!("# {:?}", project.path(""))).publish(&project.path("index"));
+        let big = Wheel::new("gm-big", "1.0")
+            .code(&format!("# {:?}", project.path("")))
+            .publish(&project.path("index"));
+        let sha256 = Ran::of(Command::new("sha256sum").arg(&big)).stdout;
+        project.write(
+            "index/gm-big/index.html",
+            format!("<a href='{0}#sha256={1}'>{0}</a>", big.file_name().unwrap().display(), &sha256[..64]),
+        );
         for version in ["1", "2", "3", "4"] {
             Wheel::new("gm-small", version).publish(&project.path("index"));
         }

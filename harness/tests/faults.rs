@@ -91,7 +91,7 @@ fn a_failing_index_is_an_error_and_is_not_remembered() {
             server.answer(fault);
             Ran::of(project.run_command(engine, "").env("UV_HTTP_RETRIES", "0").env("UV_HTTP_TIMEOUT", "2"))
                 .exits(3)
-                .says(&server.url);
+                .says("gm-many");
             assert_eq!(project.results().verdicts(), ["error"]);
             assert_nothing_is_blamed(&project);
         }

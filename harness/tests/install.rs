@@ -16,10 +16,14 @@ fn cargo(project: &Project, arguments: &str) {
     if !target.exists() {
         let built = Path::new(env!("CARGO_BIN_EXE_gfxmatrix")).parent().unwrap();
         let copy = "mkdir -p \"$1\" && tar -c --exclude '*gfxmatrix-*' --exclude 'cli-*' .fingerprint build deps | tar -x -C \"$1\"";
-        Ran::of(Command::new("sh").args(["-c", copy, "sh"]).arg(target.join("debug")).current_dir(built)).exits(0);
+        Ran::of(Command::new("sh").args(["-c", copy, "sh"]).arg(target.join("debug")).current_dir(built))
+            .exits(0);
     }
     let mut command = Command::new(env!("CARGO"));
-    command.args(shlex::split(arguments).unwrap()).env("CARGO_TARGET_DIR", target).env("CARGO_INCREMENTAL", "0");
+    command
+        .args(shlex::split(arguments).unwrap())
+        .env("CARGO_TARGET_DIR", target)
+        .env("CARGO_INCREMENTAL", "0");
     Ran::of(command.current_dir(project.path(""))).exits(0);
 }
 
@@ -31,15 +35,22 @@ fn runs_the_main_job_as_nobody(project: &Project, root: &str, engine: &str) {
     let run = |arguments: &str| {
         let mut command = Command::new(project.path(&format!("{root}/bin/gfxmatrix")));
         command.args(arguments.split(' ')).current_dir(&home).env("HOME", &home).env("PATH", "/usr/bin:/bin");
-        command.env_remove("XDG_CACHE_HOME").env_remove("GFXMATRIX_CACHE").env("GFXMATRIX_VOLUME", "gfxmatrix-test-cache");
+        command
+            .env_remove("XDG_CACHE_HOME")
+            .env_remove("GFXMATRIX_CACHE")
+            .env("GFXMATRIX_VOLUME", "gfxmatrix-test-cache");
         if rustix::process::geteuid().is_root() {
-            let docker_group = std::os::unix::fs::MetadataExt::gid(&std::fs::metadata("/var/run/docker.sock").unwrap());
+            let docker_group =
+                std::os::unix::fs::MetadataExt::gid(&std::fs::metadata("/var/run/docker.sock").unwrap());
             command.uid(NOBODY).gid(docker_group);
         }
         Ran::of(&mut command).exits(0)
     };
     run("init");
-    let results = run(&format!("run matrix.toml --only quadrants=1.3.3 --engine {engine} --default-image {BASE_IMAGE} --json")).json();
+    let results = run(&format!(
+        "run matrix.toml --only quadrants=1.3.3 --engine {engine} --default-image {BASE_IMAGE} --json"
+    ))
+    .json();
     assert_eq!(crate::support::results::Results(results).verdicts(), ["pass", "pass"]);
     assert!(home.join("report/index.html").is_file());
 }
@@ -50,8 +61,16 @@ fn the_package_and_the_git_url_both_install() {
     let project = Project::new();
     let checkout = repository().display();
     let crate_name = concat!("gfxmatrix-", env!("CARGO_PKG_VERSION"));
-    cargo(&project, &format!("package --manifest-path '{checkout}/Cargo.toml' --locked --no-verify --allow-dirty"));
-    Ran::of(Command::new("tar").args(["-xf", &format!("target/package/{crate_name}.crate")]).current_dir(project.path(""))).exits(0);
+    cargo(
+        &project,
+        &format!("package --manifest-path '{checkout}/Cargo.toml' --locked --no-verify --allow-dirty"),
+    );
+    Ran::of(
+        Command::new("tar")
+            .args(["-xf", &format!("target/package/{crate_name}.crate")])
+            .current_dir(project.path("")),
+    )
+    .exits(0);
     cargo(&project, &format!("install --debug --locked --path {crate_name} --root from-package"));
     std::fs::remove_dir_all(project.path(crate_name)).unwrap();
     runs_the_main_job_as_nobody(&project, "from-package", "local");
@@ -65,11 +84,21 @@ fn a_release_archive_holds_the_binary_of_its_tag() {
     let project = Project::new();
     let pack = |tag: &str| {
         let mut script = Command::new(repository().join("scripts/release-archive"));
-        Ran::of(script.args([env!("CARGO_BIN_EXE_gfxmatrix"), tag, "linux"]).arg(project.path("dist")).env("GZIP", "-1"))
+        Ran::of(
+            script
+                .args([env!("CARGO_BIN_EXE_gfxmatrix"), tag, "linux"])
+                .arg(project.path("dist"))
+                .env("GZIP", "-1"),
+        )
     };
     pack("v99.0.0").exits(2).says("the binary is");
     pack(concat!("v", env!("CARGO_PKG_VERSION"))).exits(0);
-    let listed = Ran::of(Command::new("sh").args(["-c", "sha256sum -c *.sha256 && tar -tf *.gz"]).current_dir(project.path("dist"))).exits(0);
+    let listed = Ran::of(
+        Command::new("sh")
+            .args(["-c", "sha256sum -c *.sha256 && tar -tf *.gz"])
+            .current_dir(project.path("dist")),
+    )
+    .exits(0);
     for file in ["/gfxmatrix\n", "/LICENSE", "/completions/gfxmatrix.zsh", "/matrices/quickstart.toml"] {
         assert!(listed.stdout.contains(file), "{file}");
     }

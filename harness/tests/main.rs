@@ -11,6 +11,7 @@ mod gpu_wheels;
 mod faults;
 mod import;
 mod inspect;
+mod install;
 mod merge;
 mod nightly;
 mod repro;

@@ -148,7 +148,8 @@ impl Site<'_> {
         }
         let uv = uv::path(self.provisioner, self.builder)?;
         let inherited = if self.inherits(packages) { &self.python.site_dirs[..] } else { &[] };
-        let wheels: Vec<String> = packages.iter().map(|package| digest(&(&package.url, &package.sha256), 24)).collect();
+        let wheels: Vec<String> =
+            packages.iter().map(|package| digest(&(&package.url, &package.sha256), 24)).collect();
         let request = json!({
             "wheels": wheels,
             "key": key, "uv": uv, "python": self.python.executable, "files": files, "inherited": inherited,

@@ -7,6 +7,7 @@ mod install;
 mod lock;
 mod replay;
 mod resolve;
+mod sources;
 pub mod tools;
 mod uploads;
 mod uv;

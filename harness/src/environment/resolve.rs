@@ -3,15 +3,13 @@
 //! A value is what the matrix wrote, whatever other packages require. Their pins are overridden
 //! only where they cannot be met, so that the rest of the environment is what pip would give.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, bail};
 
 use super::uploads::Moved;
 use super::uv_project::{Request, Sources};
 use super::{Attempt, Site, guard, lock, uv};
 use crate::model::{Origin, Package};
-use crate::spec::{Index, PackageSpec, Source, requirement_name};
+use crate::spec::{PackageSpec, Source, requirement_name};
 
 /// Returns early with a refusal, as `?` does with an error.
 macro_rules! granted {
@@ -24,27 +22,24 @@ macro_rules! granted {
 }
 pub(super) use granted;
 
-/// A simple index's folder holds one folder for each package, and often a folder of files.
-const INDEX_DEPTH: usize = 4;
-
 impl Site<'_> {
     pub(super) fn resolve(&self) -> Attempt<Vec<Package>> {
         let mut moved = Moved::default();
         let mut request = Request { pre_for_all: self.spec.install.pre, ..Default::default() };
-        let (mut fixed, mut chosen) = (BTreeMap::new(), Vec::new());
+        let (mut fixed, mut chosen, mut pinned) = (Vec::new(), Vec::new(), Vec::new());
         for (name, package) in &self.spec.packages {
             request.pre_for.extend(package.pre.then(|| name.clone()));
             match &package.source {
                 Source::Image | Source::Absent => request.excluded.push(name.clone()),
-                Source::Pinned => request.requirements.push(with_extras(name, package)),
+                Source::Pinned => pinned.push((name, package)),
                 Source::Latest | Source::Version(_)
                     if package.index.is_some() || package.source == Source::Latest =>
                 {
                     let choice = granted!(self.choose(name, package));
-                    fixed.insert(name, format!("{}==={}", with_extras(name, package), choice.version));
+                    fixed.push(format!("{}==={}", with_extras(name, package), choice.version));
                     chosen.extend(package.index.is_some().then_some(choice));
                 }
-                _ => _ = fixed.insert(name, self.requirement(name, package, &mut moved)?),
+                _ => fixed.push(self.requirement(name, package, &mut moved)?),
             }
         }
         let has_a_value = |requirement: &&String| {
@@ -55,13 +50,12 @@ impl Site<'_> {
         };
         let shared: Vec<&String> =
             self.spec.install.requirements.iter().filter(|line| !has_a_value(line)).collect();
-        request.requirements.extend(fixed.values().chain(shared.iter().copied()).cloned());
-        if request.requirements.is_empty() {
+        request.requirements.extend(fixed.iter().chain(shared.iter().copied()).cloned());
+        if request.requirements.is_empty() && pinned.is_empty() {
             return Ok(Ok(Vec::new()));
         }
         (self.say)(&format!("resolving {}", self.title()));
         let sources = self.sources(&mut moved)?;
-        let fixed: Vec<String> = fixed.into_values().collect();
 
         // Left free, a shared requirement would go back through its releases to suit an axis.
         if !fixed.is_empty() && shared.iter().any(|line| !line.contains("==") && !line.contains('@')) {
@@ -81,6 +75,20 @@ impl Site<'_> {
             request.requirements.extend(pins.collect::<Vec<_>>());
         }
         let mut packages = granted!(self.compile_overriding(&sources, &request, &fixed, &moved));
+        // Asked for from the start, a `pinned` package would be the newest and the others would yield.
+        let not_yet_whole = |(name, package): &(&String, &PackageSpec)| match packages
+            .iter()
+            .find(|found| found.name == **name)
+        {
+            Some(_) if package.extras.is_empty() => None,
+            Some(found) => Some(format!("{}=={}", with_extras(name, package), found.version)),
+            None => Some(with_extras(name, package)),
+        };
+        let more: Vec<String> = pinned.iter().filter_map(not_yet_whole).collect();
+        if !more.is_empty() {
+            request.requirements.extend(more);
+            packages = granted!(self.compile_overriding(&sources, &request, &fixed, &moved));
+        }
         // A nightly index has only pre-releases, and uv prefers PyPI's stable placeholder to them.
         if !request.pre_for.is_empty() && packages.iter().any(guard::is_placeholder) {
             packages = granted!(self.compile_overriding(
@@ -180,36 +188,6 @@ impl Site<'_> {
                 format!("{name} @ git+{}{rev}{folder}", self.reachable(url, usize::MAX, moved)?)
             }
             Source::Latest | Source::Pinned | Source::Image | Source::Absent => name,
-        })
-    }
-
-    /// The values' own indexes first, since they hold what those values depend on.
-    pub(super) fn sources(&self, moved: &mut Moved) -> Result<Sources> {
-        let settings = &self.provisioner.index.settings;
-        let mut indexes: Vec<Index> = Vec::new();
-        let of_values = self.spec.packages.values().filter_map(|package| package.index.clone());
-        for index in of_values.chain(settings.extra_indexes(&self.spec.install)) {
-            if !indexes.contains(&index) {
-                indexes.push(index);
-            }
-        }
-        self.reachable_sources(indexes, settings.default_index(&self.spec.install), moved)
-    }
-
-    fn reachable_sources(
-        &self,
-        mut indexes: Vec<Index>,
-        default: Option<String>,
-        moved: &mut Moved,
-    ) -> Result<Sources> {
-        for index in &mut indexes {
-            index.url = self.reachable(&index.url, if index.flat { 1 } else { INDEX_DEPTH }, moved)?;
-        }
-        let default = default.map(|url| self.reachable(&url, INDEX_DEPTH, moved)).transpose()?;
-        Ok(Sources {
-            indexes,
-            default,
-            insecure_hosts: self.provisioner.index.settings.insecure_hosts.clone(),
         })
     }
 

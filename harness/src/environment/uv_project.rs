@@ -79,7 +79,7 @@ impl Sources {
         }
         // Unlike a requirements file, this has no options that a requirement could smuggle in.
         let project = table([
-            ("name", "the-cell".into()),
+            ("name", "this-cell".into()),
             ("version", "0".into()),
             ("dependencies", request.requirements.clone().into()),
         ]);
@@ -103,7 +103,8 @@ impl Sources {
             let index = Url::parse(index).ok().filter(|index| index.origin() == file.origin())?;
             Some(index.path().split('/').zip(file.path().split('/')).take_while(|(a, b)| a == b).count())
         };
-        let nearest = all().filter_map(|index| Some((shared_path(index)?, index))).max_by_key(|(shared, _)| *shared);
+        let nearest =
+            all().filter_map(|index| Some((shared_path(index)?, index))).max_by_key(|(shared, _)| *shared);
         nearest.map(|(_, index)| index).or_else(|| all().next()).cloned()
     }
 }

@@ -65,9 +65,11 @@ fn respond(mut stream: TcpStream, folder: &Path, head: &str, answer: Answer) -> 
     let target = target.strip_prefix("http://").map_or(target, |rest| &rest[rest.find('/').unwrap_or(0)..]);
     let target = percent_encoding::percent_decode_str(target).decode_utf8_lossy();
     let path = folder.join(target.trim_start_matches('/'));
+    let page = path.join("index.html");
     let (status, kind, body) = match answer {
         Answer::Hang => return std::io::copy(&mut stream, &mut std::io::sink()).map(drop),
         Answer::Status(status) => (status, "text/plain", Vec::new()),
+        _ if page.is_file() => (200, "text/html", std::fs::read(&page)?),
         _ if path.is_dir() => (200, "text/html", listing(&path).into_bytes()),
         _ if path.is_file() => (200, "application/octet-stream", std::fs::read(&path)?),
         _ => (404, "text/plain", Vec::new()),
