@@ -9,6 +9,7 @@ mod gpu_hosts;
 mod gpu_standin;
 mod gpu_wheels;
 mod faults;
+mod hosts;
 mod import;
 mod inspect;
 mod install;

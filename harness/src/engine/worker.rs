@@ -20,7 +20,7 @@ use crate::runtime::Unsuitable;
 use crate::supervise::Ending;
 
 /// A host that shuts down may signal a probe a moment before its engine stops answering.
-const SHUTDOWN_LEAD: Duration = Duration::from_secs(1);
+const SHUTDOWN_LEAD: Duration = Duration::from_secs(3);
 
 pub struct Shared {
     pub board: Mutex<Board>,

@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 pub mod docker;
+pub mod engines;
 pub mod gpu;
 pub mod results;
 pub mod server;

@@ -188,6 +188,10 @@ impl Docker {
             container: Some(name),
             repo: Some(repo.to_owned()),
             tag: Some(tag.to_owned()),
+            // It has ended, and Podman fails to pause a container that is just ending.
+            pause: false,
+            // Older versions of Podman read this, and not `config`.
+            changes: (self.is_podman && !user.is_empty()).then(|| format!("USER {user}")),
             ..Default::default()
         };
         // A commit would otherwise keep root as the user, and this harness as the owner.
