@@ -1,5 +1,6 @@
 """Unpacks the harness's files into the cache, then starts the builder. Passed with `python -c`."""
 
+import fcntl
 import json
 import os
 import sys
@@ -7,6 +8,10 @@ import sys
 request = json.loads(sys.stdin.buffer.readline())
 tools = request["tools"]
 os.umask(0o022)
+# Held by every run from its first step, so that whoever frees disk can tell that one is in progress.
+locks = os.path.join(request["cache"], "locks")
+os.makedirs(locks, exist_ok=True)
+fcntl.flock(os.open(os.path.join(locks, "cache"), os.O_RDWR | os.O_CREAT, 0o644), fcntl.LOCK_SH)
 if not os.path.isdir(tools):
     import shutil
     import tempfile

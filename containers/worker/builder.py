@@ -26,11 +26,14 @@ from uv_tool import Uv
 class Builder:
     def __init__(self, start: dict[str, Any], scratch: str) -> None:
         self.cache = Cache(start["cache"])
+        for image in start["images"]:
+            self.cache.use_image(image)
         self.uv = Uv(self.cache, scratch, start["env"], start["certificates"], start["netrc"])
         environments = Environments(self.cache, self.uv)
         self.operations: dict[str, Callable[..., object]] = {
             "python": self.python,
             "uv": self.uv.run,
+            "forget_pages": self.cache.forget_pages,
             "missing": lambda paths: [path for path in paths if not os.path.exists(path)],
             "link_tree": uploads.link_tree,
             "ready": environments.ready,

@@ -6,11 +6,13 @@
 mod blame;
 mod cli;
 mod covering;
+mod diff;
 mod doctor;
 mod engine;
 mod environment;
 mod exit;
 mod explain;
+mod gc;
 mod gpu;
 mod import;
 mod index;

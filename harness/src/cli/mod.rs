@@ -1,15 +1,18 @@
 //! The command line: one file for each command. Only this module prints.
 
 mod bisect;
+mod diff;
 mod doctor;
 mod explain;
 mod fix;
+mod gc;
 mod hosts;
 mod import;
 mod init;
 mod inspect;
 mod lock;
 mod merge;
+mod news;
 mod options;
 mod output;
 mod plan;
@@ -54,6 +57,10 @@ enum Command {
     Report(report::Args),
     /// Join the outputs of shards, hosts and volunteers into one run and report
     Merge(merge::Args),
+    /// Compare two runs: what regressed, what was fixed and which inputs moved
+    Diff(diff::Args),
+    /// Free disk: hold the cache to a size, and forget old runs
+    Gc(gc::Args),
     /// Print the JSON Schema of a matrix file, for editors
     Schema,
     /// Turn a pasted bug report into a matrix
@@ -85,6 +92,8 @@ impl Command {
             Command::Fix(args) => fix::execute(args),
             Command::Report(args) => report::execute(args),
             Command::Merge(args) => merge::execute(args),
+            Command::Diff(args) => diff::execute(args),
+            Command::Gc(args) => gc::execute(args),
             Command::Schema => init::print_schema(),
             Command::Import(args) => import::execute(args),
             Command::Explain(args) => explain::execute(args),

@@ -14,17 +14,19 @@ use anyhow::{Context, Result};
 use self::cells::{CellArgs, Cells};
 use self::rerun::RerunArgs;
 use self::status::Requirement;
+use super::news::{self, FailOn};
 use super::options::{StoreArgs, axis_and_value};
 use super::output;
 use super::report::OutputArgs;
 use super::session::{EngineArgs, Session, World, new_run_info};
+use crate::diff::Nights;
 use crate::exit::Exit;
 use crate::interrupt;
 use crate::lock::{self, Lock};
 use crate::model::{Environment, RunRecord, digest};
 use crate::runner::Request;
 use crate::spec::CellSpec;
-use crate::store::{Purpose, Run};
+use crate::store::{Purpose, Retention, Run};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,6 +42,19 @@ pub struct Args {
     /// Exit with status 3 unless a cell with this value ran
     #[arg(long, value_name = "AXIS=VALUE", value_parser = axis_and_value)]
     require: Vec<(String, String)>,
+    /// Exit with status 1 on these findings
+    #[arg(
+        long,
+        value_name = "WHAT",
+        value_enum,
+        value_delimiter = ',',
+        default_value = "failure",
+        ignore_case = true
+    )]
+    fail_on: Vec<FailOn>,
+    /// Afterwards keep only this much of each matrix's history: N runs, or an age such as 90d [default: all]
+    #[arg(long, value_name = "N|AGE")]
+    keep: Option<Retention>,
     /// Run each cell N times; one whose repeats disagree is flaky
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
     repeat: u32,
@@ -90,8 +105,16 @@ pub fn execute(args: Args) -> Result<Exit> {
     let record = session.store.load(&run)?;
     args.output.write(&session.store, &run, &record, &session.rules)?;
     keep_lock(&args, &cells, &specs, &session, &run, &record)?;
-    let failed = record.cells.iter().any(|cell| cell.verdict.is_failure() && cell.expected.is_none());
-    let judged = if failed { Exit::Unexpected } else { Exit::Success };
+    let diff = Nights::new(&session.store.nights_before(&run, &record)?).compare(&record);
+    let shown = news::shown(&diff, &record, args.output.publish)?;
+    if diff.old_run.is_some() {
+        output::message(news::text(&shown));
+    }
+    news::append_step_summary(&shown, &args.output.out);
+    if let Some(retention) = args.keep.filter(|_| run.info.finished.is_some()) {
+        session.store.prune(retention)?;
+    }
+    let judged = FailOn::judge(&args.fail_on, &record, &diff);
     Ok(status::shortfall(&record.cells, &required, &carried).unwrap_or(judged))
 }
 

@@ -92,6 +92,7 @@ impl Builder {
         let _ = process.send_line(&json!({
             "tools": tools::folder(cache), "files": &*tools::FILES, "cache": cache,
             "env": env, "certificates": network.certificates, "netrc": network.netrc,
+            "images": base.derived_images(),
         }));
         let (greeted, greeting) = channel();
         let waiting = Waiting::new(Mutex::new(Ok(HashMap::from([(0, greeted)]))));

@@ -1,6 +1,5 @@
 //! From what a cell asks for to an environment that exists: resolve, then install.
 
-mod afresh;
 mod builder;
 mod guard;
 mod install;
@@ -73,7 +72,8 @@ pub struct Provisioner {
     pythons: Memo<Result<Python, Refusal>>,
     chosen: Memo<Result<Package, Refusal>>,
     sealed: Memo<Result<install::Sealed, Refusal>>,
-    refreshed: afresh::Refreshed,
+    /// Set once the index pages of earlier runs are forgotten.
+    refreshed: Memo<()>,
     index: Arc<Client>,
     secrets: Arc<Secrets>,
     /// Last, since it waits for the builders' containers to be removed.

@@ -4,7 +4,9 @@
 //! only where they cannot be met, so that the rest of the environment is what pip would give.
 
 use anyhow::{Result, bail};
+use serde_json::json;
 
+use super::builder::QUICK;
 use super::uploads::Moved;
 use super::uv_project::{Request, Sources};
 use super::{Attempt, Site, guard, lock, uv};
@@ -198,10 +200,10 @@ impl Site<'_> {
         moved: &Moved,
         flags: &[&str],
     ) -> Attempt<Vec<Package>> {
-        let resolved = self.provisioner.refreshed.resolve(sources, request, |refresh| {
-            let flags: Vec<&str> = flags.iter().copied().chain(refresh.then_some("--refresh")).collect();
-            self.compile_once(sources, request, moved, &flags)
-        })?;
+        // Left alone, uv trusts a page for as long as its `max-age` says, which is hours on some mirrors.
+        // `--refresh` would cover wheels too, and download them again from a server with weak validators.
+        self.provisioner.refreshed.get(&(), || self.builder.call("forget_pages", json!({}), QUICK))?;
+        let resolved = self.compile_once(sources, request, moved, flags)?;
         // With our strategy, uv takes a refused login for an empty index. With this one it says so.
         let lacks =
             ["not found in the package registry", "there is no version of", "there are no versions of"];
@@ -213,7 +215,7 @@ impl Site<'_> {
                 sources,
                 request,
                 moved,
-                &[flags, &["--refresh", "--index-strategy", "first-index"]].concat(),
+                &[flags, &["--index-strategy", "first-index"]].concat(),
             )?;
         }
         Ok(resolved)

@@ -44,6 +44,10 @@ pub fn folder(cache: &str) -> String {
     format!("{cache}/tools/{}", *VERSION)
 }
 
+pub fn uv_folder(system: &crate::runtime::System) -> String {
+    format!("{}/tools/uv-{}-{}", system.cache, super::uv::VERSION, system.arch)
+}
+
 /// The command that starts the supervisor.
 pub fn supervisor(python: &str, cache: &str) -> Vec<String> {
     worker("supervise", python, cache)

@@ -127,7 +127,7 @@ pub fn path(provisioner: &Provisioner, builder: &Builder) -> Result<String> {
     builder.uv.get(&(), || {
         let system = provisioner.runtime.system();
         let own = std::env::var_os("GFXMATRIX_UV").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let pinned = format!("{}/tools/uv-{VERSION}-{}/uv", system.cache, system.arch);
+        let pinned = format!("{}/uv", super::tools::uv_folder(system));
         if own.is_none() && !builder.lacks(&pinned)? {
             return Ok(pinned);
         }

@@ -38,6 +38,8 @@ impl Sources {
         let (flat, simple): (Vec<&Index>, _) = self.indexes.iter().partition(|index| index.flat);
         let entry = |url: &str, default: bool| {
             let mut entry = table([("url", url.into()), ("default", default.into())]);
+            // Each run forgets the pages first. So it fetches each once, whatever the index says of caching.
+            entry.insert("cache-control".to_owned(), table([("api", "max-age=3600".into())]).into());
             // A bucket answers 403 for a package that it lacks; the next index may have it.
             if !default && ["download.pytorch.org/", ".amd.com/"].iter().any(|bucket| url.contains(bucket)) {
                 entry.insert("ignore-error-codes".to_owned(), vec![403].into());

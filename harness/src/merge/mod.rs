@@ -5,7 +5,7 @@
 mod commands;
 mod join;
 mod logs;
-mod read;
+pub mod read;
 #[cfg(test)]
 mod tests;
 mod vet;

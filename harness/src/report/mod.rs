@@ -36,6 +36,7 @@ use crate::model::{History, RESULTS_SCHEMA, RunRecord};
 use folder::Folder;
 use grid::Grid;
 pub use install::Recipe;
+pub use markdown::escape as escape_markdown;
 pub use scrub::Scrubber;
 pub use searches::search_summary;
 pub use terminal::terminal_summary;

@@ -44,6 +44,15 @@ pub trait Runtime: Send + Sync {
         Err(Unsuitable("only the Docker engine can read an image".to_owned()).into())
     }
 
+    /// What an image that the harness made adds to the disk. Null if it is gone, or not only ours.
+    fn derived_image_bytes(&self, _image: &str) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    fn remove_derived_image(&self, _image: &str) -> Result<()> {
+        Ok(())
+    }
+
     fn spawn(&self, launch: &Launch) -> Result<Process>;
 
     /// The folder of an engine's cache volume, where that is on this machine.
@@ -96,6 +105,15 @@ pub struct Base {
     pub runnable: String,
     /// The variables that a process starts with.
     pub env: BTreeMap<String, String>,
+}
+
+impl Base {
+    /// The images under it that the harness made, by tag or id.
+    pub fn derived_images(&self) -> Vec<&str> {
+        let Some(image) = &self.image else { return Vec::new() };
+        let built = image.dockerfile.is_some().then_some(&*image.id);
+        (self.runnable != image.id).then_some(&*self.runnable).into_iter().chain(built).collect()
+    }
 }
 
 pub struct Launch<'a> {

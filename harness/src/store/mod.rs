@@ -4,6 +4,7 @@ mod history;
 mod merges;
 mod nights;
 mod results;
+mod retention;
 mod runs;
 mod searches;
 mod secondhand;
@@ -18,6 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use results::Entry;
+pub use retention::Retention;
 pub use runs::{Purpose, Run};
 
 use crate::exit::BadInput;

@@ -1,11 +1,14 @@
 //! What earlier runs of a matrix said of a cell.
 
+use std::collections::{BTreeSet, HashMap};
+
 use anyhow::Result;
 use rusqlite::OptionalExtension;
 
-use super::Store;
 use super::results::stored_parts;
-use crate::model::{CellResult, digest};
+use super::{Purpose, Run, Store};
+use crate::diff::{are_comparable, has_a_say};
+use crate::model::{CellResult, RunRecord, Verdict, digest};
 use crate::secrets::Secrets;
 use crate::spec::CellSpec;
 
@@ -16,6 +19,36 @@ pub struct LastResult {
 }
 
 impl Store {
+    /// The runs to compare `record` with, newest first; `run` is its place in the store.
+    pub fn nights_before(&self, run: &Run, record: &RunRecord) -> Result<Vec<RunRecord>> {
+        self.runs_before(run)?.first().map_or(Ok(Vec::new()), |last| self.nights_from(last, record))
+    }
+
+    /// `last` whole; then, of the runs before it, the cells of `record` on which it had no say.
+    pub fn nights_from(&self, last: &Run, record: &RunRecord) -> Result<Vec<RunRecord>> {
+        let mut nights = vec![self.load(last)?];
+        let judged = |cell: &&CellResult| has_a_say(cell) || cell.verdict == Verdict::Flaky;
+        let mut open: Vec<&CellResult> = record.cells.iter().filter(judged).collect();
+        settle(&mut open, &nights[0].cells);
+        let query = "SELECT detail FROM results WHERE run = ? AND final = 1 AND cell = ?
+                     AND verdict NOT IN ('skipped', 'error', 'flaky')";
+        for run in self.runs_before(last)? {
+            let mut cells = Vec::new();
+            for id in open.iter().map(|cell| &cell.id).collect::<BTreeSet<_>>() {
+                cells.extend(self.select_json::<CellResult>(query, (run.seq, id))?);
+            }
+            if settle(&mut open, &cells) {
+                nights.push(self.record_of(&run, cells)?);
+            }
+        }
+        Ok(nights)
+    }
+
+    fn runs_before(&self, run: &Run) -> Result<Vec<Run>> {
+        let runs = self.runs(Purpose::Run, Some(&run.info.matrix))?;
+        Ok(runs.into_iter().skip_while(|other| other.seq != run.seq).skip(1).collect())
+    }
+
     /// The cell's result in the newest `run` of the matrix that did not skip it.
     pub fn last_result(
         &self,
@@ -37,4 +70,13 @@ impl Store {
             is_of_same_spec: old_spec.zip(old_probe) == Some((digest(&spec, 16), digest(&probe, 16))),
         }))
     }
+}
+
+/// Drops from `open` the results that can be compared with one of `night`'s. True if there was any.
+fn settle(open: &mut Vec<&CellResult>, night: &[CellResult]) -> bool {
+    let mut by_cell: HashMap<&str, Vec<&CellResult>> = HashMap::new();
+    night.iter().for_each(|old| by_cell.entry(&old.id).or_default().push(old));
+    let before = open.len();
+    open.retain(|new| !by_cell.get(&*new.id).into_iter().flatten().any(|old| are_comparable(old, new)));
+    open.len() < before
 }

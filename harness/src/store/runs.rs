@@ -101,6 +101,11 @@ impl Store {
             "SELECT detail FROM results WHERE run = ? AND final ORDER BY position, seq",
             [run.seq],
         )?;
+        self.record_of(run, cells)
+    }
+
+    /// The run with only these of its results.
+    pub(super) fn record_of(&self, run: &Run, cells: Vec<CellResult>) -> Result<RunRecord> {
         let searches = self.searches(run)?;
         let mut record = RunRecord { run: run.info.clone(), searches, ..Default::default() };
         for key in cells.iter().filter_map(|cell| cell.host.as_ref()).collect::<BTreeSet<_>>() {

@@ -54,15 +54,35 @@ fn each_run_resolves_afresh_and_its_lock_replays_without_the_index() {
 }
 
 #[test]
-fn a_warm_run_asks_for_each_page_a_few_times_and_not_once_for_each_environment() {
+fn a_run_fetches_each_page_once_whatever_the_index_says_of_caching() {
     let site = Site::new("[axes.packages]\nnight-app = { range = '*' }");
-    (2..=12).for_each(|major| _ = site.publish(app(&format!("{major}.0"))));
+    (2..=6).for_each(|major| _ = site.publish(app(&format!("{major}.0"))));
     let mut command = site.project.command("lock m.toml --engine local");
-    Ran::of(command.env("RAYON_NUM_THREADS", "1")).exits(0);
+    command.env("RAYON_NUM_THREADS", "1").env("GFXMATRIX_UV", super::uv());
+    command.env("GFXMATRIX_CACHE", site.project.path("cache"));
     let pages = || site.server.requests().iter().filter(|head| head.starts_with("GET /night-dep/ ")).count();
-    let before = pages();
-    Ran::of(&mut command).exits(0);
-    assert_eq!(pages() - before, 1);
+    for runs in 1..=3 {
+        Ran::of(&mut command).exits(0);
+        assert_eq!(pages(), runs);
+        site.server.answer(move |_| if runs == 1 { Answer::WithMaxAge } else { Answer::Normally });
+    }
+}
+
+#[test]
+fn a_flat_index_is_read_afresh_too() {
+    let Site { project, server } = Site::new("");
+    let install = format!("[install]\nno-index = true\nfind-links = ['{}/night-dep/']", server.url);
+    project.write(
+        "m.toml",
+        format!("[axes.packages]\nnight-dep = ['latest']\n{install}\n[probes.p]\ncommand = ['true']"),
+    );
+    for version in ["2.0", "3.0"] {
+        Wheel::new("night-dep", version).publish(&project.path("index"));
+        let mut command = project.run_command("local", "");
+        Ran::of(command.env("GFXMATRIX_CACHE", project.path("cache")).env("GFXMATRIX_UV", super::uv()))
+            .exits(0);
+        assert_eq!(project.results().cells()[0]["versions"]["night-dep"], version);
+    }
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What a nightly job uses: locks, shards, reruns, `diff`, `gc` and the workflow.
 
+mod diffs;
+mod gc;
 mod locks;
 mod reruns;
 mod shards;

@@ -2,6 +2,7 @@
 
 mod config;
 mod containers;
+mod derived;
 mod endpoint;
 mod export;
 mod health;
@@ -214,6 +215,14 @@ impl Runtime for Docker {
         read: &mut dyn FnMut(&mut dyn std::io::Read) -> Result<()>,
     ) -> Result<()> {
         self.export(image, read)
+    }
+
+    fn derived_image_bytes(&self, image: &str) -> Result<Option<u64>> {
+        self.own_bytes(image)
+    }
+
+    fn remove_derived_image(&self, image: &str) -> Result<()> {
+        self.remove_ours(image)
     }
 
     fn spawn(&self, launch: &Launch) -> Result<Process> {
