@@ -86,13 +86,20 @@ class Survey:
         installing = not uv_idle or any(is_held(lock) for lock in builds)
 
         environments = [self._environment(path) for path in self._in("environments")]
-        archives = [path for bucket in self._in("uv") if "archive" in os.path.basename(bucket) for path in children(bucket)]
+        archives = [
+            path
+            for bucket in self._in("uv")
+            if "archive" in os.path.basename(bucket)
+            for path in children(bucket)
+        ]
         linked = [Item("wheel", path, installing) for path in archives]
         linked += [Item("bytecode", path, installing) for path in self._in("bytecode")]
         pythons = [Item("python", path, not self.idle) for path in self._in("pythons")]
         _follow_environments(environments, linked, pythons)
         # These point at the unpacked wheels, which are of no use without them.
-        buckets = [path for path in self._in("uv") if os.path.isdir(path) and "archive" not in os.path.basename(path)]
+        buckets = [
+            path for path in self._in("uv") if os.path.isdir(path) and "archive" not in os.path.basename(path)
+        ]
         downloads = [Item("download", path, installing) for path in buckets]
         for pointers in (item for item in downloads if item.name.startswith("wheels")):
             pointers.used = max([pointers.used, *(item.used for item in linked)])
@@ -161,7 +168,9 @@ def empty(trash: str) -> None:
 def free(survey: Survey, max_bytes: int, trash: str | None) -> dict[str, object]:
     """With no `trash`, only says what would go."""
     links = collections.Counter(inode for item in survey.items for inode in item.inodes)
-    before = size = sum({inode: size for item in survey.items for inode, size in item.inodes.items()}.values())
+    before = size = sum(
+        {inode: size for item in survey.items for inode, size in item.inodes.items()}.values()
+    )
     removed = []
     for item in sorted(survey.items, key=lambda item: item.used):
         if size <= max_bytes:

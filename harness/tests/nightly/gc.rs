@@ -66,7 +66,11 @@ fn removed(freed: &Value, kind: &str) -> usize {
 
 /// Three releases of 2 MiB each, which share a dependency of 8 MiB.
 fn heavy_site(more: &str) -> Site {
-    let site = Site::new(&format!("[axes.packages]\nnight-app = ['2', '3', '4']\n{more}"));
+    let site = Site::new("");
+    // From folders, each wheel is unpacked once; from a plain server, uv may unpack it to resolve too.
+    let install = "[install]\nno-index = true\nfind-links = ['index/night-app', 'index/night-dep']";
+    let axes = format!("[axes.packages]\nnight-app = ['2', '3', '4']\n{more}");
+    site.project.write("m.toml", format!("{axes}\n{install}\n[probes.p]\nscript = 'probe.py'"));
     let ballast = |mib: u64| "x".repeat((mib * MIB) as usize);
     for version in ["2", "3", "4"] {
         site.publish(app(version).file("night_app/data", &(ballast(2) + version)));
