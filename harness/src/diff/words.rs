@@ -118,10 +118,13 @@ fn story(diff: &Diff, change: &Change) -> Vec<String> {
     lines
 }
 
-fn culprit_words(Culprit { axis, good, bad, untested, pulled_in_by }: &Culprit) -> String {
+fn culprit_words(Culprit { axis, good, bad, untested, pulled_in_by, together_with, .. }: &Culprit) -> String {
     let mut words = format!("culprit: {axis} {bad}; {good} works");
     if !untested.is_empty() {
         words += &format!("; it may be {}, which could not be tested", untested.join(" or "));
+    }
+    if !together_with.is_empty() {
+        words += &format!("; it could be changed only together with {}", together_with.join(", "));
     }
     if !pulled_in_by.is_empty() {
         words += &format!("; pulled in by {}", pulled_in_by.join(", "));
