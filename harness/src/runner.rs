@@ -90,7 +90,11 @@ impl Runner<'_> {
         self.listener.hear(Event::Queued(requests.len()));
         let mut attempts: HashMap<usize, Vec<CellResult>> = HashMap::new();
         let mut results = vec![None; requests.len()];
-        let handle = self.engine.submit(jobs)?;
+        let handle = match self.store.handle(run)? {
+            Some(earlier) => self.engine.resume(&engine::Handle(earlier), jobs)?,
+            None => self.engine.submit(jobs)?,
+        };
+        self.store.set_handle(run, Some(&handle.0))?;
         let watched = self.engine.watch(&handle, &mut |event| {
             match event {
                 engine::Event::Working(step) => self.listener.hear(Event::Working(&step)),
@@ -127,7 +131,7 @@ impl Runner<'_> {
         if watched.is_err() || interrupt::requested() {
             self.engine.cancel(&handle);
         }
-        watched.map(|()| results)
+        watched.and_then(|()| self.store.set_handle(run, None)).map(|()| results)
     }
 
     fn result_of(&self, request: &Request, outcome: &Outcome, log: &str) -> Result<CellResult> {

@@ -56,7 +56,7 @@ pub fn without_login(url: &str) -> String {
 }
 
 /// Values known to be credentials, which are masked wherever they turn up.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Secrets {
     values: Vec<String>,
 }

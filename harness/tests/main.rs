@@ -22,4 +22,5 @@ mod install;
 mod plan;
 mod probes;
 mod real_wheels;
+mod slurm;
 mod support;

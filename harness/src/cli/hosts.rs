@@ -84,6 +84,10 @@ impl EngineArgs {
 impl Hosts {
     /// Fails only if none answers.
     pub fn reach(args: &EngineArgs) -> Result<Hosts> {
+        if args.engine == EngineKind::Slurm {
+            let hint = "use --engine docker or local, under `srun` if it needs a node";
+            return Err(crate::exit::BadInput::new("this command submits no Slurm jobs").hint(hint).into());
+        }
         if args.engine == EngineKind::Local {
             let gpus = Gpus::of_this_machine(&args.simulate, args.cells_per_gpu);
             let here = Reached { runtime: Box::new(Local::new()?), is_beside: false, gpus };

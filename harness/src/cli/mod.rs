@@ -25,6 +25,7 @@ mod session;
 mod shell;
 mod static_evidence;
 mod stored_cell;
+mod slurm;
 
 use std::process::ExitCode;
 
@@ -77,6 +78,9 @@ enum Command {
     Shell(shell::Args),
     /// Print a run as Markdown, to paste into a bug report's thread
     Reply(reply::Args),
+    /// Run one batch of `--engine slurm` on its node
+    #[command(name = crate::engine::slurm::node::SUBCOMMAND, hide = true)]
+    SlurmBatch(slurm::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -102,6 +106,7 @@ impl Command {
             Command::Repro(args) => repro::execute(args),
             Command::Shell(args) => return shell::execute(args),
             Command::Reply(args) => reply::execute(args),
+            Command::SlurmBatch(args) => slurm::execute(args),
             Command::Completions { shell } => completions(shell),
         };
         exit.map(|exit| exit as u8)

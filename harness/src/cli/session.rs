@@ -31,6 +31,8 @@ pub enum EngineKind {
     Docker,
     /// Plain processes on this machine
     Local,
+    /// Jobs on a Slurm cluster
+    Slurm,
 }
 
 #[derive(clap::Args, Default)]
@@ -53,6 +55,9 @@ pub struct EngineArgs {
     /// How long cells that no other host can run wait for theirs to come back [default: 2m]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub host_wait: Option<Duration>,
+    /// Where each target is on the Slurm cluster [default: slurm.toml in the configuration folder]
+    #[arg(long, value_name = "FILE", env = "GFXMATRIX_SITE")]
+    pub site: Option<std::path::PathBuf>,
     /// How many cells run at once on a host [default: one for each core, and one for each GPU]
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub jobs: Option<u16>,
@@ -93,6 +98,10 @@ impl EngineArgs {
             (EngineKind::Local, _) => flags.extend(["--engine", "local"]),
             (_, Some(image)) => flags.extend(["--default-image", image]),
             _ => {}
+        }
+        if self.engine == EngineKind::Slurm {
+            flags.extend(["--engine", "slurm"]);
+            flags.extend(self.site.iter().filter_map(|site| site.to_str()).flat_map(|site| ["--site", site]));
         }
         flags.extend(self.simulate.iter().flat_map(|target| ["--simulate", target]));
         flags.into_iter().map(String::from).collect()
@@ -140,6 +149,9 @@ impl Lookup for World<'_> {
     }
 
     fn host_targets(&self) -> Result<Vec<String>> {
+        if self.engine.engine == EngineKind::Slurm {
+            return Ok(self.engine.slurm_site()?.gpu_targets());
+        }
         if self.engine.is_all_here()? {
             let gpus = Gpus::of_this_machine(&self.engine.simulate, self.engine.cells_per_gpu);
             return Ok(gpus.found().gpus.iter().map(|gpu| gpu.target.clone()).collect());
@@ -185,8 +197,12 @@ impl Session {
         let (rules, store) = (Rules::load(&[])?, Store::open(store)?);
         interrupt::listen()?;
         let secrets = world.secrets(matrix.secrets.clone());
-        let pool = world.pool(&secrets)?;
-        let (warnings, engine) = (pool.unknown_hosts.clone(), Box::new(pool));
+        let (warnings, engine): (_, Box<dyn Engine>) = if world.engine.engine == EngineKind::Slurm {
+            (Vec::new(), Box::new(world.engine.slurm(&secrets)?))
+        } else {
+            let pool = world.pool(&secrets)?;
+            (pool.unknown_hosts.clone(), Box::new(pool))
+        };
         let command = ["gfxmatrix", "run", &path.to_string_lossy(), "--out", "rerun"].map(String::from);
         let rerun = command.into_iter().chain(world.engine.for_rerun()).collect();
         Ok(Session { engine, store, rules, secrets, progress: Progress::new(), warnings, rerun })

@@ -21,6 +21,8 @@ pub struct Gpus {
     leases: Leases,
     /// Holds the leases instead, on a remote engine's host.
     keeper: Option<Arc<Keeper>>,
+    /// Whether the host may have GPUs besides these, which are someone else's.
+    is_share: bool,
     pub cells_per_gpu: u32,
     pub health: Health,
 }
@@ -48,6 +50,7 @@ impl Gpus {
             root: Some(root),
             leases: Leases::new(Leases::default_dir()),
             keeper: None,
+            is_share: false,
             cells_per_gpu,
             health: Health::default(),
         }
@@ -70,6 +73,7 @@ impl Gpus {
             root: None,
             leases: Leases::new(Leases::default_dir()),
             keeper: None,
+            is_share: false,
             cells_per_gpu,
             health: Health::default(),
         }
@@ -93,6 +97,11 @@ impl Gpus {
             Some(keeper) => keeper.try_acquire(minors, slots)?.map(|lease| Box::new(lease) as _),
             None => self.leases.try_acquire(minors, slots, false)?.map(|lease| Box::new(lease) as _),
         })
+    }
+
+    /// Leaves only the GPUs that a scheduler granted.
+    pub fn keep_only(&mut self, granted: Vec<Gpu>) {
+        (self.found.gpus, self.is_share) = (granted, true);
     }
 
     pub fn found(&self) -> &Discovery {
@@ -164,8 +173,8 @@ impl Gpus {
     /// The same for a process with no container.
     pub fn confine(&self, cell: &CellSpec, grant: &Grant, env: &mut BTreeMap<String, Option<String>>) {
         const FILTER: &str = "ROCR_VISIBLE_DEVICES";
-        if self.root.is_none() || self.found.gpus.is_empty() || (cell.wants_gpu() && cell.container.all_gpus)
-        {
+        let may_see_all = self.found.gpus.is_empty() || (cell.wants_gpu() && cell.container.all_gpus);
+        if self.root.is_none() || (may_see_all && !self.is_share) {
             return;
         }
         // In a container the granted GPU is number 0, and the cell's own filter counts from there.

@@ -11,6 +11,7 @@ mod placements;
 mod pool;
 mod probe;
 pub mod shell;
+pub mod slurm;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -35,6 +36,11 @@ pub trait Engine {
     fn hosts(&self) -> Vec<Host>;
 
     fn submit(&self, jobs: Vec<Job>) -> Result<Handle>;
+
+    /// Like `submit`, but takes over whatever of these jobs a killed harness left running or finished.
+    fn resume(&self, _earlier: &Handle, jobs: Vec<Job>) -> Result<Handle> {
+        self.submit(jobs)
+    }
 
     /// Reports a batch's events until each of its jobs has finished, or `listen` fails, or an
     /// interrupt comes.

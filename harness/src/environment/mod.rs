@@ -1,5 +1,6 @@
 //! From what a cell asks for to an environment that exists: resolve, then install.
 
+mod agree;
 mod builder;
 mod guard;
 mod install;
@@ -76,6 +77,8 @@ pub struct Provisioner {
     refreshed: Memo<()>,
     index: Arc<Client>,
     secrets: Arc<Secrets>,
+    /// A folder in which the machines of one run agree on what they resolved.
+    pub shared_choices: Option<std::path::PathBuf>,
     /// Last, since it waits for the builders' containers to be removed.
     pub runtime: Box<dyn Runtime>,
 }
@@ -93,7 +96,17 @@ struct Site<'a> {
 impl Provisioner {
     pub fn new(runtime: Box<dyn Runtime>, index: Arc<Client>, secrets: Arc<Secrets>) -> Provisioner {
         let (builders, pythons, chosen, sealed, refreshed) = Default::default();
-        Provisioner { runtime, index, secrets, builders, pythons, chosen, sealed, refreshed }
+        Provisioner {
+            shared_choices: None,
+            runtime,
+            index,
+            secrets,
+            builders,
+            pythons,
+            chosen,
+            sealed,
+            refreshed,
+        }
     }
 
     /// With `locked`, installs exactly its packages in its image, and resolves nothing.
@@ -106,9 +119,10 @@ impl Provisioner {
         match locked {
             Some(Environment { unresolved: Some(why), .. }) => replay::unresolved(why),
             Some(locked) => self.at_site(spec, locked.image.as_ref(), say, |site| site.replay(locked)),
-            None => {
-                self.at_site(spec, None, say, |site| site.install_noting(resolve::granted!(site.resolve())))
-            }
+            None => self.at_site(spec, None, say, |site| {
+                let packages = resolve::granted!(site.resolve());
+                site.install_noting(site.agreed(&(spec, &site.python.packages), packages)?)
+            }),
         }
     }
 

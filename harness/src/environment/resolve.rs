@@ -169,7 +169,8 @@ impl Site<'_> {
             let request =
                 Request { requirements, pre_for_all: package.pre || install.pre, ..Default::default() };
             let mut found = granted!(self.compile(&sources, &request, &moved, &["--no-deps"]));
-            found.pop().map(Ok).ok_or_else(|| anyhow::anyhow!("uv resolved {name} to nothing"))
+            let own = found.pop().ok_or_else(|| anyhow::anyhow!("uv resolved {name} to nothing"))?;
+            self.agreed(&(name, package, install), own).map(Ok)
         })
     }
 

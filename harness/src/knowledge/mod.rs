@@ -15,7 +15,7 @@ use crate::input;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
-fn config_dir() -> Option<PathBuf> {
+pub fn config_dir() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     variable("GFXMATRIX_CONFIG")
         .or_else(|| variable("XDG_CONFIG_HOME").map(|dir| dir.join("gfxmatrix")))

@@ -61,6 +61,16 @@ impl Store {
         Ok(())
     }
 
+    /// The engine's handle for jobs that are out, or that were when the harness was killed.
+    pub fn handle(&self, run: &Run) -> Result<Option<String>> {
+        Ok(self.db.query_row("SELECT handle FROM runs WHERE seq = ?", [run.seq], |row| row.get(0))?)
+    }
+
+    pub fn set_handle(&self, run: &Run, handle: Option<&str>) -> Result<()> {
+        self.db.execute("UPDATE runs SET handle = ? WHERE seq = ?", (handle, run.seq))?;
+        Ok(())
+    }
+
     /// Marks a run as in progress until the file is dropped. Null if another process has it.
     pub fn hold(&self, run: &Run) -> Result<Option<File>> {
         let folder = self.dir.join(run.log_folder());

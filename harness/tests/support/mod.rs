@@ -6,6 +6,7 @@ pub mod engines;
 pub mod gpu;
 pub mod results;
 pub mod server;
+pub mod slurm;
 pub mod topology;
 pub mod wheels;
 
