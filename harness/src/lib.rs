@@ -1,7 +1,6 @@
 //! Runs a matrix of ROCm images, wheels, GPUs and variables, and says which variable breaks.
 //!
 //! The stable interface is the command line and its JSON; the library only starts it.
-#![allow(dead_code)]
 
 mod blame;
 mod cli;
@@ -26,6 +25,7 @@ mod memo;
 mod merge;
 mod model;
 mod plan;
+mod random;
 mod report;
 mod repro;
 mod runner;

@@ -280,3 +280,15 @@ fn a_job_that_never_starts_ends_in_error_after_max_wait() {
     lab.run("").exits(3).says("max-wait: PENDING");
     assert_eq!(lab.cluster.ask("squeue -h"), "");
 }
+
+#[test]
+fn bisect_and_fix_run_their_steps_as_jobs() {
+    let lab = Lab::new(TARGETS);
+    let probe =
+        "[probes.p]\ncommand = ['sh', '-c', 'test $A = 0 || test $HSA_OVERRIDE_GFX_VERSION = 11.0.0']";
+    lab.project.write("m.toml", format!("[axes]\ngfx = ['gfx1151']\n[axes.env]\nA = [0, 1]\n{probe}"));
+    let search = Ran::of(&mut lab.command("bisect m.toml --bad A=1 --good A=0 --json")).exits(0).json();
+    assert_eq!(crate::bisect::edges(&search), ["A 0 1"]);
+    let cure = Ran::of(&mut lab.command("fix m.toml --bad A=1 --json")).exits(0).json();
+    assert_eq!(cure["changes"], serde_json::json!({"HSA_OVERRIDE_GFX_VERSION": "11.0.0"}));
+}

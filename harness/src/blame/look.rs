@@ -6,6 +6,7 @@ use super::ledger::{Ledger, Searching};
 use super::oracle::{Options, Oracle, Report};
 use super::space::{Point, Space, with};
 use crate::model::StepOutcome::Pass;
+use crate::random::Random;
 
 /// How many values of each axis are tried alone, and how many points are drawn at random.
 const VALUES_ALONE: usize = 24;
@@ -98,17 +99,5 @@ pub fn first_pass(
         if let Some(pass) = batch.into_iter().find(|point| ledger.seen(point) == Some(Pass)) {
             return Ok(Some(pass));
         }
-    }
-}
-
-/// SplitMix64. Resuming depends on the sequence, so it must not change with a dependency.
-pub struct Random(pub u64);
-
-impl Random {
-    pub fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ mixed >> 31) % bound as u64) as usize
     }
 }

@@ -1,10 +1,10 @@
 //! Spaces with faults planted in them, for the tests and the benchmark.
 
-pub use super::look::Random;
 use super::space::with;
 use super::{
     Answer, Axis, Exclusion, Finding, Options, Oracle, Outcome, Point, Request, Space, Trial, bisect,
 };
+pub use crate::random::Random;
 
 pub const SOUGHT: &str = "sought";
 

@@ -23,9 +23,9 @@ mod repro;
 mod run;
 mod session;
 mod shell;
+mod slurm;
 mod static_evidence;
 mod stored_cell;
-mod slurm;
 
 use std::process::ExitCode;
 

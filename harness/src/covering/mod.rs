@@ -14,6 +14,8 @@ use exclusions::Exclusions;
 use search::Search;
 use tuples::Tuples;
 
+use crate::random::Random;
+
 pub const MAX_TUPLES: usize = 1_000_000;
 
 /// A value index for each axis.
@@ -75,17 +77,4 @@ fn few_environments(
         .cloned()
         .collect();
     array(&inner_sizes, strength, &inner_excluded, &[])
-}
-
-/// SplitMix64. A library's generator may change between releases, and the cells of a nightly must not.
-#[derive(Default)]
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ (mixed >> 31)) % bound as u64) as usize
-    }
 }

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::moved::{Input, Move};
+pub use self::moved::{Input, Move, between as moved_between};
 pub use self::words::{headline, sections};
 use crate::model::{
     Axes, AxisInfo, AxisKind, CellResult, Culprit, Evidence, RunInfo, RunRecord, UNSET, Verdict,
@@ -197,12 +197,7 @@ impl<'a> Nights<'a> {
 }
 
 fn change(Seen { result, record }: Seen, old: Option<Seen>, moved: Vec<Move>) -> Change {
-    let search = record.searches.iter().rfind(|search| {
-        search.cell == result.id
-            && search.changes.is_empty()
-            && result.verdict.is_failure()
-            && search.signature.as_ref().is_none_or(|sought| result.signature.as_ref() == Some(sought))
-    });
+    let search = record.searches.iter().rfind(|search| search.is_about(result));
     Change {
         id: result.id.clone(),
         axes: result.axes.clone(),

@@ -123,6 +123,11 @@ impl Matrix {
         Ok(condition)
     }
 
+    /// The cell that has these labels, if the axes still have them.
+    pub fn point_named(&self, labels: &crate::model::Axes) -> Option<Point> {
+        self.axes.iter().map(|axis| axis.position(labels.get(&axis.name)?)).collect()
+    }
+
     pub fn is_excluded(&self, point: &[usize]) -> bool {
         self.excluded.iter().any(|rule| rule.matches(point))
     }

@@ -13,6 +13,9 @@ pub struct Search {
     pub cell: String,
     pub bad: Axes,
     pub good: Option<Axes>,
+    /// Other cells that regressed with this failure when the same inputs moved. They were not searched.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub alike: Vec<Axes>,
     /// The failure that was sought.
     pub signature: Option<String>,
     pub error: Option<String>,
@@ -49,6 +52,14 @@ impl Search {
     pub fn starting_from(failure: &CellResult) -> Search {
         let CellResult { id, axes, signature, error, .. } = failure.clone();
         Search { cell: id, bad: axes, signature, error, ..Default::default() }
+    }
+
+    /// Whether it is a `bisect` of this failure in this cell.
+    pub fn is_about(&self, result: &CellResult) -> bool {
+        (self.cell == result.id || self.alike.contains(&result.axes))
+            && self.changes.is_empty()
+            && result.verdict.is_failure()
+            && self.signature.as_ref().is_none_or(|sought| result.signature.as_ref() == Some(sought))
     }
 
     pub fn has_answer(&self) -> bool {

@@ -45,7 +45,13 @@ impl SearchView {
             format!("Repeats disagreed; the confidence in this answer is {:.0}%", (share * 100.0).floor())
         });
         let findings = search.culprits.iter().map(culprit).chain(suspects).chain(confidence);
-        let findings = findings.chain(search.notes.iter().cloned());
+        let alike = (!search.alike.is_empty()).then(|| {
+            format!(
+                "{} failed in the same way after the same moves",
+                text::counted(search.alike.len(), "more cell")
+            )
+        });
+        let findings = findings.chain(alike).chain(search.notes.iter().cloned());
         SearchView {
             start: text::sentence(&text::assignments(&search.bad)),
             link: text::cell_link(&search.cell),

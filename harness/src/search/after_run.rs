@@ -8,12 +8,13 @@ use anyhow::Result;
 use super::Searcher;
 use super::bisect::bisect_knowing;
 use super::cells::Cells;
+use super::regressed::{self, Explained};
 use crate::model::{CellResult, RunRecord, Search, Verdict};
 use crate::store::{Purpose, Run, Store};
 use crate::verdict;
 
 /// A run with more different failures than this has a wider trouble than bisecting can find.
-const MAX_SEARCHES: usize = 20;
+pub(super) const MAX_SEARCHES: usize = 20;
 
 pub fn is_unexpected_failure(cell: &CellResult) -> bool {
     cell.verdict.is_failure() && cell.expected.is_none()
@@ -28,6 +29,7 @@ pub(super) fn selection(run: &Run) -> String {
 /// A failure that has been explained before, and has lasted since, keeps its answer at no cost.
 pub fn explain_run(searcher: &Searcher, run: &Run) -> Result<Vec<Search>> {
     let store = searcher.runner.store;
+    let Explained { mut searches, flaky } = regressed::explain(searcher, run)?;
     let record = store.load(run)?;
     let earlier = store.runs(Purpose::Run, Some(&run.info.matrix))?;
     let earlier = earlier.iter().find(|earlier| earlier.info.started < run.info.started);
@@ -36,8 +38,8 @@ pub fn explain_run(searcher: &Searcher, run: &Run) -> Result<Vec<Search>> {
     let all = Cells::new(searcher.matrix, &[], |_, _| true);
     let answered = record.searches.iter().filter(|search| search.has_answer());
     let mut seen: HashSet<&Option<String>> = answered.map(|search| &search.signature).collect();
-    let unexpected = || record.cells.iter().filter(|cell| is_unexpected_failure(cell));
-    let mut searches = Vec::new();
+    let unexpected =
+        || record.cells.iter().filter(|cell| is_unexpected_failure(cell) && !flaky.contains(&cell.id));
     for failure in unexpected().filter(|cell| seen.insert(&cell.signature)).take(MAX_SEARCHES) {
         let alike: Vec<&CellResult> =
             unexpected().filter(|cell| cell.signature == failure.signature).collect();
@@ -50,9 +52,7 @@ pub fn explain_run(searcher: &Searcher, run: &Run) -> Result<Vec<Search>> {
             Some(search) => carried_over(search),
             None => {
                 let start = nearest_to_a_pass(&all, &alike, &record.cells).unwrap_or(failure);
-                let labels =
-                    searcher.matrix.axes.iter().map(|axis| axis.position(start.axes.get(&axis.name)?));
-                let Some(point) = labels.collect::<Option<Vec<usize>>>() else { continue };
+                let Some(point) = searcher.matrix.point_named(&start.axes) else { continue };
                 bisect_knowing(searcher, None, &point, &with_steps(store, &record.cells, &searcher.steps)?)?
             }
         };

@@ -67,6 +67,23 @@ impl Store {
         Ok(())
     }
 
+    /// Puts a new verdict in the place of a cell's result on one host. As the newest, it is the one reused.
+    pub fn replace_result(&self, run: &Run, result: &CellResult) -> Result<()> {
+        let transaction = self.transaction()?;
+        let old: i64 = self.db.query_row(
+            "UPDATE results SET final = 0 WHERE run = ? AND cell = ? AND host IS ? AND final RETURNING seq",
+            (run.seq, &result.id, &result.host),
+            |row| row.get(0),
+        )?;
+        self.db.execute(
+            "INSERT INTO results (run, position, cell, host, final, verdict, evidence, gpu_used, signature, inputs, environment, spec, probe, detail)
+             SELECT run, position, cell, host, 1, ?, evidence, gpu_used, signature, inputs, environment, spec, probe, ?
+             FROM results WHERE seq = ?",
+            (result.verdict.name(), serde_json::to_string(result)?, old),
+        )?;
+        Ok(transaction.commit()?)
+    }
+
     /// Readies a run for resuming: keeps each result that says something about a cell that is still
     /// the same, sets the others aside, and returns the kept ones by cell id.
     pub fn keep_finished(

@@ -5,7 +5,7 @@ use std::fs::File;
 use rustix::process::Signal;
 
 use super::*;
-use crate::support::Ran;
+use crate::support::{Ran, repository};
 
 /// One test, since each engine takes seconds to start.
 #[test]
@@ -17,6 +17,7 @@ fn a_matrix_spans_two_engines() {
     an_environment_that_fails_on_one_host_is_made_on_another(&fleet);
     leases_are_held_on_the_engines_host(&fleet);
     a_search_uses_both_hosts(&fleet);
+    hosts_that_disagree_are_told_apart_by_their_drivers(&fleet);
 }
 
 fn environments_are_spread_and_found_again(fleet: &Fleet) {
@@ -116,4 +117,40 @@ fn a_search_uses_both_hosts(fleet: &Fleet) {
         fleet.command("bisect m.toml --bad gfx=gfx1151 --bad N=2 --good gfx=gfx942 --good N=1 --json");
     let culprits = Ran::of(&mut bisect).exits(0).json()["culprits"].clone();
     assert_eq!((culprits.as_array().unwrap().len(), &culprits[0]["axis"]), (1, &"gfx".into()));
+    write_matrix(&fleet.project, axes, "test ! -e /gfxmatrix/broken || test $N = 1");
+    let cure = Ran::of(&mut fleet.command("fix m.toml --bad gfx=gfx1151 N=2 --json")).exits(0).json();
+    assert_eq!(cure["changes"], serde_json::json!({"N": "1"}));
+}
+
+/// The first of the case matrices: one cell that passes on one host's driver and fails on the other's.
+fn hosts_that_disagree_are_told_apart_by_their_drivers(fleet: &Fleet) {
+    let project = &fleet.project;
+    let built = project.path("standin");
+    Ran::of(Command::new(repository().join("containers/standin/driver/build")).arg(&built)).exits(0);
+    for (name, engine, driver) in [("near", &fleet.near, "6.19.14"), ("far", &fleet.far, "6.16.13")] {
+        project.write(&format!("{name}/sys/module/amdgpu/version"), driver);
+        std::fs::copy(built.join("libstandin.so"), engine.in_cache("libstandin.so")).unwrap();
+        let mut topology = Command::new(built.join("standin-topology"));
+        Ran::of(topology.arg(engine.in_cache("driver")).args(["gfx1100", driver])).exits(0);
+    }
+    let axes = "[axes]\ngfx = ['gfx1100']\n[axes.env]\nLD_PRELOAD = ['/gfxmatrix/libstandin.so']\n\
+                STANDIN_ROOT = ['/gfxmatrix/driver']";
+    let probe = "grep -q 6.19 /sys/module/amdgpu/version || { echo hipErrorNotFound: named symbol not found; exit 1; }";
+    write_matrix(project, axes, probe);
+    for (host, out, code) in [(&*fleet.near.address(), "passes", 0), (FAR, "fails", 1)] {
+        Ran::of(&mut fleet.command(&format!("run m.toml --host {host} --out {out} --store {out}-store")))
+            .exits(code);
+    }
+    project.run("merge passes fails --out out --store joined").exits(0);
+    assert_eq!(project.results().verdicts(), ["pass", "fail"]);
+    let page = project.read("out/index.html");
+    assert!(["another host", "6.19.14", "6.16.13"].iter().all(|part| page.contains(part)), "{page}");
+
+    let mut bisect = fleet.command(&format!("bisect m.toml --host {FAR} --store joined --json"));
+    let search = Ran::of(&mut bisect).exits(0).says("outside the container").json();
+    assert_eq!(
+        search["suspects"],
+        serde_json::json!([{"fact": "driver", "good": "6.19.14", "bad": "6.16.13"}])
+    );
+    assert_eq!(search["culprits"], serde_json::json!([]));
 }

@@ -5,6 +5,8 @@ mod gc;
 mod locks;
 mod reruns;
 mod shards;
+mod three_nights;
+mod workflow;
 
 use crate::support::Project;
 use crate::support::server::{Answer, Server};

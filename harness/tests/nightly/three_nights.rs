@@ -22,7 +22,10 @@ fn three_nights(engine: &str) {
     let regressions = second["regressions"].as_array().unwrap();
     assert_eq!(regressions.len(), 2, "{second:#}");
     for regression in regressions {
-        assert_eq!((&regression["axes"]["night-app"], &regression["culprits"]), (&json!("latest"), &culprits));
+        assert_eq!(
+            (&regression["axes"]["night-app"], &regression["culprits"]),
+            (&json!("latest"), &culprits)
+        );
     }
     assert_eq!([&second["fixes"], &second["new"], &second["gone"]], [&json!([]); 3]);
     let text = project.run("diff").exits(0).stdout;
@@ -32,7 +35,10 @@ fn three_nights(engine: &str) {
     night().exits(0);
     let third = diff();
     assert_eq!((&third["regressions"], third["fixes"].as_array().unwrap().len()), (&json!([]), 2));
-    assert_eq!(third["fixes"][0]["moved"], json!([{"input": "package", "name": "night-dep", "old": "1.6", "new": "1.7"}]));
+    assert_eq!(
+        third["fixes"][0]["moved"],
+        json!([{"input": "package", "name": "night-dep", "old": "1.6", "new": "1.7"}])
+    );
 }
 
 #[test]
@@ -50,7 +56,12 @@ fn a_regression_that_does_not_happen_again_is_flaky_and_wakes_nobody() {
     let site = Site::new(LATEST);
     let project = &site.project;
     let trap = project.path("trap");
-    project.write("probe.py", format!("import os\nif os.path.exists({trap:?}):\n    os.unlink({trap:?})\n    raise SystemExit('once')"));
+    project.write(
+        "probe.py",
+        format!(
+            "import os\nif os.path.exists({trap:?}):\n    os.unlink({trap:?})\n    raise SystemExit('once')"
+        ),
+    );
     project.run_matrix("local", "").exits(0);
     project.write("trap", "");
     site.publish(Wheel::new("night-dep", "2.0"));

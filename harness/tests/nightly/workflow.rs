@@ -16,7 +16,11 @@ fn step(project: &Project, arguments: &str) -> Ran {
     // The script runs `gc`, so it gets a cache of its own.
     command.env("GFXMATRIX_CACHE", project.path("cache")).env("GFXMATRIX_UV", super::uv());
     project.write("output", "").write("summary", "");
-    Ran::of(command.env("GITHUB_OUTPUT", project.path("output")).env("GITHUB_STEP_SUMMARY", project.path("summary")))
+    Ran::of(
+        command
+            .env("GITHUB_OUTPUT", project.path("output"))
+            .env("GITHUB_STEP_SUMMARY", project.path("summary")),
+    )
 }
 
 fn published(project: &Project) -> Vec<String> {
@@ -51,13 +55,19 @@ fn the_script_plays_nights_across_targets_and_publishes_whatever_happens() {
     assert_eq!(published(project), ["cpu fail", "gfx1151 skipped"]);
     assert_eq!(project.read("output"), "site=nightly/site\n");
     let summary = project.read("summary");
-    assert!(summary.starts_with("## What is new\n\n**1 regression") && summary.contains("culprit: night-dep 2.0"), "{summary}");
+    assert!(
+        summary.starts_with("## What is new\n\n**1 regression") && summary.contains("culprit: night-dep 2.0"),
+        "{summary}"
+    );
 
     // On the third the failure is known, and one job never reports.
     step(project, "plan --engine local").exits(0);
     step(project, cpu).exits(0);
     step(project, "publish").exits(3).says("no results came from gfx1151");
-    assert_eq!((published(project), project.read("output")), (vec!["cpu fail".to_owned()], "site=nightly/site\n".to_owned()));
+    assert_eq!(
+        (published(project), project.read("output")),
+        (vec!["cpu fail".to_owned()], "site=nightly/site\n".to_owned())
+    );
     assert_eq!(std::fs::read_dir(project.path("nightly/history/logs")).unwrap().count(), 2);
 }
 
@@ -74,6 +84,9 @@ fn actionlint_accepts_every_workflow_and_rejects_a_broken_one() {
     let lint = || Command::new(repository().join("scripts/actionlint"));
     Ran::of(&mut lint()).exits(0);
     let (project, workflow) = (Project::new(), repository().join(".github/workflows/nightly.yml"));
-    project.write("broken.yml", std::fs::read_to_string(workflow).unwrap().replace("plan.outputs.jobs", "plan.outputs.job"));
+    project.write(
+        "broken.yml",
+        std::fs::read_to_string(workflow).unwrap().replace("plan.outputs.jobs", "plan.outputs.job"),
+    );
     Ran::of(lint().arg(project.path("broken.yml"))).exits(1);
 }
