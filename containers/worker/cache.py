@@ -49,7 +49,7 @@ class Cache:
         # Inside uv's cache, so that the marks go when it is emptied.
         marks = os.path.join(self.uv, "gfxmatrix-fetched")
         os.makedirs(marks, exist_ok=True)
-        held = []
+        held: list[int] = []
 
         def mark_fetched() -> None:
             for descriptor in held:

@@ -1,7 +1,5 @@
 //! Real ROCm runtimes over the stand-in driver, in Docker.
 
-use std::process::Command;
-
 use crate::support::gpu::{ensure_standin, host_with};
 use crate::support::{Project, Ran, repository};
 
@@ -124,10 +122,7 @@ fn the_hardware_check_is_not_fooled_by_the_stand_in_and_its_hang_condemns_no_gpu
     let shipped = std::fs::read_to_string(repository().join("matrices/gpu-check.toml")).unwrap();
     let matrix = shipped.replace("rocm/dev-ubuntu-24.04:7.2.4-complete", "gfxmatrix-standin-hip6");
     let project = host_with(&["gfx1100"], &(matrix + "[axes.env]\nSTANDIN_GPUS = ['gfx1100']"));
-    let harness = project.command("");
-    let mut check = Command::new(repository().join("scripts/gpu-check"));
-    check.envs(harness.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    check.env("GFXMATRIX", harness.get_program()).current_dir(project.path(""));
+    let mut check = project.program(repository().join("scripts/gpu-check"));
     check.args(["--matrix", "m.toml", "--out", "out"]);
     check.args(["hip", "idle", "overrun", "hip-afterwards"].map(|probe| format!("--only=probe={probe}")));
     let ran = Ran::of(&mut check).exits(1).says("checking gfx1100");

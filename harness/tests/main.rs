@@ -2,6 +2,7 @@
 
 mod bisect;
 mod completions;
+mod desk;
 mod environments;
 mod explain;
 mod faults;

@@ -7,11 +7,9 @@ use serde_json::json;
 use crate::support::{Project, Ran, repository};
 
 fn quickstart(project: &Project, flags: &str) -> Command {
-    let harness =
-        project.command(&format!("--out {0}/out --store {0}/store {flags}", project.path("").display()));
-    let mut script = Command::new(repository().join("scripts/quickstart"));
-    script.args(harness.get_args()).env("GFXMATRIX", harness.get_program());
-    script.envs(harness.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut script = project.program(repository().join("scripts/quickstart"));
+    script.arg("--out").arg(project.path("out")).arg("--store").arg(project.path("store"));
+    script.args(flags.split_whitespace());
     script
 }
 

@@ -90,12 +90,9 @@ struct Tmux<'a>(&'a Project);
 
 impl Tmux<'_> {
     fn run(&self, arguments: &[&str]) -> Ran {
-        let like = self.0.command("");
-        let mut command = Command::new("tmux");
-        command.envs(like.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let mut command = self.0.program("tmux");
         Ran::of(
             command
-                .current_dir(self.0.path(""))
                 .args(["-f", "/dev/null", "-S", "tmux.socket"])
                 .args(arguments),
         )

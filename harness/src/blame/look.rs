@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::ledger::{Ledger, Searching};
-use super::oracle::{Options, Oracle, Report};
 use super::space::{Point, Space, with};
 use crate::model::StepOutcome::Pass;
 use crate::random::Random;
@@ -11,25 +10,6 @@ use crate::random::Random;
 /// How many values of each axis are tried alone, and how many points are drawn at random.
 const VALUES_ALONE: usize = 24;
 const DRAWS: usize = 2_000;
-
-/// The stored pass nearest to `bad`, or else the first found among `Options::budget` points.
-///
-/// `bisect` does this itself when it is given no good point, and then looks for more culprits.
-pub fn find_good(
-    space: &Space,
-    bad: &[usize],
-    options: &Options,
-    oracle: &mut dyn Oracle,
-) -> anyhow::Result<Report<Option<Point>>> {
-    let mut ledger = Ledger::new(space, options, oracle);
-    // Knowing the signature lets the steps tell this failure from others.
-    let finding = ledger.check_bad(bad).and_then(|_| match ledger.seen(bad) {
-        Some(Pass) => Ok(Some(bad.to_vec())),
-        _ if space.allows(bad) => any_pass(&mut ledger, bad, options.budget),
-        _ => Ok(None),
-    });
-    ledger.report(finding, None, space.size())
-}
 
 /// A pass, stored or new. No new point is run once `Ledger::tried` has reached `limit`.
 pub fn any_pass(ledger: &mut Ledger, bad: &[usize], limit: usize) -> Searching<Option<Point>> {

@@ -1,6 +1,6 @@
 //! Says which variables are to blame. Pure: no files, clock or engine.
 //!
-//! [`causes`] explains results that already exist. [`bisect`], [`find_good`] and [`fix`] choose
+//! [`causes`] explains results that already exist. [`bisect`] and [`fix`] choose
 //! what to run next. `docs/search-method.md` describes how.
 //!
 //! # Wiring a search
@@ -48,7 +48,6 @@ pub use self::{
     bisect::{Answer, Finding, bisect},
     causes::{ABSENT, Alternative, Cause, When, causes},
     fix::{Change, Cure, Remedy, fix},
-    look::find_good,
     oracle::{BadEnd, Options, Oracle, Outcome, Report, Request, Step, Trial},
     pin::{Companion, Edge},
     space::{Axis, Exclusion, Point, Space},

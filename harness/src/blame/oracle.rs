@@ -55,7 +55,7 @@ pub struct Options {
     pub repeat: usize,
     /// The failure to seek; by default, the one that the bad point shows.
     pub signature: Option<String>,
-    /// How many points may be tried in looking for a pass, by `find_good` or `fix`.
+    /// How many points may be tried in looking for a pass, by `bisect` or `fix`.
     pub budget: usize,
     /// The most runs of a whole search, repeats included.
     pub max_runs: usize,

@@ -71,7 +71,7 @@ pub fn add(
                 None
             }
         };
-        session.store.amend_result(run, &mut result, environment.as_deref())?;
+        session.store.replace_result(run, &mut result, environment.as_deref())?;
     }
     Ok(())
 }

@@ -126,6 +126,24 @@ impl Writer<'_> {
     fn machine(&mut self) {
         let report = self.report;
         self.line("\n[axes]");
+        if report.involves_gpu {
+            self.gpu_and_image();
+        } else {
+            self.comment("The report speaks of no GPU. To try yours, add \"host\" and an image with ROCm:");
+            self.comment(&format!("image = [\"{RECENT_IMAGE}\"]"));
+            self.gfx = vec!["cpu".to_owned()];
+            self.axis("gfx", self.gfx.clone());
+        }
+        self.cite("python");
+        match report.facts.python.as_deref().and_then(known::major_minor) {
+            Some((3, minor @ 8..30)) => self.axis("python", [format!("3.{minor}")]),
+            Some(_) => self.comment("That Python is too old for the probes, so the image's is used."),
+            None => {}
+        }
+    }
+
+    fn gpu_and_image(&mut self) {
+        let report = self.report;
         self.gfx.clone_from(&report.facts.gfx);
         self.gfx.sort_by_key(|name| self.targets.get(name).is_some_and(|target| target.integrated));
         self.gfx.clone().iter().for_each(|name| self.cite(&format!("gfx.{name}")));
@@ -151,13 +169,6 @@ impl Writer<'_> {
             self.comment(&format!("The report says that the ROCm in {worked} works."));
         }
         self.axis("image", [reported.unwrap_or(RECENT_IMAGE.to_owned())].into_iter().chain(worked));
-
-        self.cite("python");
-        match report.facts.python.as_deref().and_then(known::major_minor) {
-            Some((3, minor @ 8..30)) => self.axis("python", [format!("3.{minor}")]),
-            Some(_) => self.comment("That Python is too old for the probes, so the image's is used."),
-            None => {}
-        }
     }
 
     fn packages(&mut self) {

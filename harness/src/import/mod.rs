@@ -65,6 +65,9 @@ pub struct Report {
     pub questions: Vec<String>,
     /// The built-in probe nearest to what the reporter ran.
     pub probe: &'static str,
+    /// Whether the text speaks of any GPU, GPU backend or part of ROCm.
+    #[serde(skip)]
+    pub involves_gpu: bool,
 }
 
 impl Report {
@@ -93,6 +96,9 @@ impl Report {
             report.signature = Some(diagnosis.signature);
         }
         report.probe = nearest_probe(&report.facts, &paste);
+        let gpu_word = regex!(r"(?i)gpu|rocm|gfx\d|\b(lib)?(amd|hip|hsa|roc)|radeon|instinct|cuda|vulkan|miopen");
+        report.involves_gpu =
+            !report.facts.gfx.is_empty() || report.probe == "hip" || gpu_word.is_match(text);
         report.context.extend(issue.as_ref().and_then(|issue| Some(("url".to_owned(), issue.url.clone()?))));
         report.questions.extend(questions::missing(&report));
         report.questions.extend(issue.and_then(|issue| issue.doubt));

@@ -37,8 +37,8 @@ pub fn explain(searcher: &Searcher, run: &Run) -> Result<Explained> {
     for (one, again) in regressed.iter().zip(run_again(searcher, &regressed)?) {
         let first = &one.bad.result;
         if again.verdict == Verdict::Pass && again.host == first.host {
-            let flaky = verdict::of_repeats(&[first.clone(), again]).context("two results gave none")?;
-            store.replace_result(run, &flaky)?;
+            let mut flaky = verdict::of_repeats(&[first.clone(), again]).context("two results gave none")?;
+            store.replace_result(run, &mut flaky, None)?;
             explained.flaky.insert(flaky.id);
         } else if let Some((search, _)) = searched.iter_mut().find(|(search, of)| holds_for(search, of, one))
         {

@@ -7,7 +7,7 @@ mod results;
 mod retention;
 mod runs;
 mod searches;
-mod secondhand;
+mod reported;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

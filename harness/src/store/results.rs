@@ -67,19 +67,16 @@ impl Store {
         Ok(())
     }
 
-    /// Puts a new verdict in the place of a cell's result on one host. As the newest, it is the one reused.
-    pub fn replace_result(&self, run: &Run, result: &CellResult) -> Result<()> {
+    /// Takes the place of a run's result of that cell and host. As the newest, it is the one reused.
+    pub fn replace_result(&self, run: &Run, result: &mut CellResult, environment: Option<&Environment>) -> Result<()> {
         let transaction = self.transaction()?;
-        let old: i64 = self.db.query_row(
-            "UPDATE results SET final = 0 WHERE run = ? AND cell = ? AND host IS ? AND final RETURNING seq",
-            (run.seq, &result.id, &result.host),
-            |row| row.get(0),
-        )?;
+        if let Some(environment) = environment {
+            result.environment = Some(self.put_document(environment)?);
+        }
         self.db.execute(
-            "INSERT INTO results (run, position, cell, host, final, verdict, evidence, gpu_used, signature, inputs, environment, spec, probe, detail)
-             SELECT run, position, cell, host, 1, ?, evidence, gpu_used, signature, inputs, environment, spec, probe, ?
-             FROM results WHERE seq = ?",
-            (result.verdict.name(), serde_json::to_string(result)?, old),
+            "UPDATE results SET seq = (SELECT max(seq) + 1 FROM results), verdict = ?, evidence = ?, environment = ?, detail = ?
+             WHERE run = ? AND final AND cell = ? AND host IS ?",
+            (result.verdict.name(), word(&result.evidence), &result.environment, serde_json::to_string(result)?, run.seq, &result.id, &result.host),
         )?;
         Ok(transaction.commit()?)
     }

@@ -17,7 +17,7 @@ pub struct Browser {
     agent: ureq::Agent,
     /// The driver's address, and once there is a session, the session's.
     address: String,
-    profile: tempfile::TempDir,
+    _profile: tempfile::TempDir,
 }
 
 impl Browser {
@@ -28,7 +28,7 @@ impl Browser {
         let driver = command.process_group(0).spawn().expect("install chromium and chromium-driver");
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
         let agent = config.timeout_global(Some(2 * PATIENCE)).build().into();
-        let mut browser = Browser { driver, agent, address: String::new(), profile };
+        let mut browser = Browser { driver, agent, address: String::new(), _profile: profile };
 
         let lines = BufReader::new(browser.driver.stdout.as_mut().unwrap()).lines();
         let port = |line: String| {

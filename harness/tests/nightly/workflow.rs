@@ -8,11 +8,8 @@ use crate::support::{Project, Ran, repository};
 
 /// A step of `scripts/nightly`, with the variables that a GitHub job has.
 fn step(project: &Project, arguments: &str) -> Ran {
-    let binary = project.command("");
-    let mut command = Command::new(repository().join("scripts/nightly"));
-    command.args(arguments.split(' ')).current_dir(project.path(""));
-    command.envs(binary.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    command.env("GFXMATRIX", binary.get_program()).env("NIGHTLY_MATRIX", "m.toml").env("NIGHTLY_KEEP", "2");
+    let mut command = project.program(repository().join("scripts/nightly"));
+    command.args(arguments.split(' ')).env("NIGHTLY_MATRIX", "m.toml").env("NIGHTLY_KEEP", "2");
     // The script runs `gc`, so it gets a cache of its own.
     command.env("GFXMATRIX_CACHE", project.path("cache")).env("GFXMATRIX_UV", super::uv());
     project.write("output", "").write("summary", "");

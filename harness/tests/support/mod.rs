@@ -65,8 +65,15 @@ impl Project {
 
     /// The binary with `arguments`, split as a shell would.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_gfxmatrix"));
-        command.args(shlex::split(arguments).unwrap()).current_dir(self.dir.path());
+        let mut command = self.program(env!("CARGO_BIN_EXE_gfxmatrix"));
+        command.args(shlex::split(arguments).unwrap());
+        command
+    }
+
+    /// Any program, with the variables that keep the binary inside the project.
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.dir.path()).env("GFXMATRIX", env!("CARGO_BIN_EXE_gfxmatrix"));
         // Tests share one cache, apart from the user's; everything else is the project's own.
         command.env("GFXMATRIX_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
         command

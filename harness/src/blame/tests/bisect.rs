@@ -165,14 +165,3 @@ fn prefers_a_built_environment_only_near_the_midpoint() {
         assert_eq!(search(&mut world, Some(&[0]), &[38]).steps[2].point, [first]);
     }
 }
-
-#[test]
-fn find_good_takes_the_nearest_stored_pass_or_looks_for_one() {
-    let find =
-        |mut world: World| find_good(&world.space.clone(), &[3, 1], &Options::default(), &mut world).unwrap();
-    let known = vec![(vec![3, 1], fail(SOUGHT)), (vec![0, 0], Outcome::Pass), (vec![15, 1], Outcome::Pass)];
-    let report = find(World { known, ..quadrants() });
-    assert_eq!((report.finding, report.runs), (Some(vec![15, 1]), 0));
-    let report = find(quadrants());
-    assert_eq!((report.finding, report.runs), (Some(vec![16, 0]), 2));
-}

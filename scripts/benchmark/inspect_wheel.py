@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures the peak memory of `gfxmatrix inspect` on a generated wheel of several gigabytes.
 
-Usage: bench_inspect.py GFXMATRIX LIBRARY
+Usage: inspect_wheel.py GFXMATRIX LIBRARY
 
 LIBRARY is any real HIP library. Its .hip_fatbin section is repeated to fill 4 GiB.
 """
