@@ -53,9 +53,16 @@ class Item:
         self.name = os.path.basename(path)
         self.needed = needed or (lock is not None and is_held(lock))
         self.used = 0.0
+        # Files that must not outlive it.
+        self.pointers: list[str] = []
         # The bytes of each inode, so that a file with many links counts once.
         self.inodes: dict[int, int] = {}
         self._measure(path)
+
+    def add_pointers(self, paths: list[str]) -> None:
+        self.pointers = paths
+        for path in paths:
+            self._measure(path)
 
     def _measure(self, top: str) -> None:
         paths = [top]
@@ -93,6 +100,9 @@ class Survey:
             for path in children(bucket)
         ]
         linked = [Item("wheel", path, installing) for path in archives]
+        pointers_to = _pointers(os.path.join(root, "uv"))
+        for wheel in linked:
+            wheel.add_pointers(pointers_to[wheel.name])
         linked += [Item("bytecode", path, installing) for path in self._in("bytecode")]
         pythons = [Item("python", path, not self.idle) for path in self._in("pythons")]
         _follow_environments(environments, linked, pythons)
@@ -102,6 +112,8 @@ class Survey:
         ]
         downloads = [Item("download", path, installing) for path in buckets]
         for pointers in (item for item in downloads if item.name.startswith("wheels")):
+            for inode in (inode for item in linked if item.pointers for inode in item.inodes):
+                pointers.inodes.pop(inode, None)
             pointers.used = max([pointers.used, *(item.used for item in linked)])
             pointers.needed = pointers.needed or any(item.needed for item in linked)
         uploads = [Item("upload", path, not self.idle) for path in self._in("uploads")]
@@ -128,6 +140,16 @@ class Survey:
         self.items.append(item)
 
 
+def _pointers(uv_cache: str) -> dict[str, list[str]]:
+    """By unpacked wheel, uv's records of it. With a record and no wheel, uv calls the package invalid."""
+    found = collections.defaultdict(list)
+    for bucket in glob.glob(os.path.join(glob.escape(uv_cache), "wheels-*")):
+        for folder, folders, files in os.walk(bucket):
+            for link in filter(os.path.islink, (os.path.join(folder, name) for name in folders + files)):
+                found[os.path.basename(os.readlink(link))] += [link + ".rev", link + ".http", link]
+    return found
+
+
 def _follow_environments(environments: list[Item], linked: list[Item], pythons: list[Item]) -> None:
     """What an environment is made of was last used when the environment was."""
     owners = {inode: item for item in linked for inode in item.inodes}
@@ -147,6 +169,8 @@ def move_away(item: Item, trash: str) -> bool:
     if item.lock and held is None:
         return False
     try:
+        for pointer in filter(os.path.lexists, item.pointers):
+            os.unlink(pointer)
         os.rename(item.path, os.path.join(tempfile.mkdtemp(dir=trash), item.name))
     except FileNotFoundError:
         pass

@@ -222,7 +222,7 @@ fn the_hosts_proxy_and_index_login_are_used_and_never_shown() {
         project.write(
             "m.toml",
             format!(
-                "[axes.packages]\ngm-private = ['latest']\n[axes.env]\nHF_TOKEN = ['cell-password']\n{probe}"
+                "[axes.packages]\ngm-private = {{ range = '>=1' }}\n[axes.env]\nHF_TOKEN = ['cell-password']\n{probe}"
             ),
         );
         let mut command = project.run_command(engine, "");

@@ -42,10 +42,7 @@ fn a_cure_may_take_a_workaround_a_variable_and_a_release_at_once() {
     );
     let paste: Vec<&str> =
         search["paste"].as_array().unwrap().iter().map(|line| line.as_str().unwrap()).collect();
-    assert!(
-        paste.iter().any(|line| line.starts_with("pip install") && line.contains("toy-lib==2")),
-        "{paste:?}"
-    );
+    assert!(paste.contains(&"pip install ./toy_lib-2-py3-none-any.whl"), "{paste:?}");
     assert!(paste.contains(&"export MODE=safe"), "{paste:?}");
 }
 

@@ -91,11 +91,7 @@ struct Tmux<'a>(&'a Project);
 impl Tmux<'_> {
     fn run(&self, arguments: &[&str]) -> Ran {
         let mut command = self.0.program("tmux");
-        Ran::of(
-            command
-                .args(["-f", "/dev/null", "-S", "tmux.socket"])
-                .args(arguments),
-        )
+        Ran::of(command.args(["-f", "/dev/null", "-S", "tmux.socket"]).args(arguments))
     }
 
     fn type_and_see(&self, line: &str, text: &str) {

@@ -138,13 +138,14 @@ impl Site<'_> {
         let mut moved = Moved::default();
         let mut files = BTreeMap::new();
         if !packages.is_empty() {
+            let sources = self.sources(&mut moved)?;
             let mut fetchable = packages.to_vec();
             for package in &mut fetchable {
                 let depth = if package.origin == Origin::Git { usize::MAX } else { 0 };
                 let url = self.with_login(package.url.as_deref().unwrap_or_default());
                 package.url = Some(self.reachable(&url, depth, &mut moved)?);
             }
-            files = self.sources(&mut moved)?.files_to_install(&fetchable)?;
+            files = sources.files_to_install(&fetchable)?;
         }
         let uv = uv::path(self.provisioner, self.builder)?;
         let inherited = if self.inherits(packages) { &self.python.site_dirs[..] } else { &[] };

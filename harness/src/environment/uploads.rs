@@ -17,12 +17,26 @@ const MAX_FILES: usize = 200_000;
 
 /// The URLs that were changed on the way to the builder, so that its answers can be changed back.
 #[derive(Default)]
-pub struct Moved(Vec<(PathBuf, PathBuf)>);
+pub struct Moved(Vec<Sent>);
+
+struct Sent {
+    here: PathBuf,
+    there: PathBuf,
+    depth: usize,
+}
 
 impl Moved {
+    /// A file's place in a folder that was sent. uv unpacks a wheel once for each path that it has.
+    fn find_file(&self, path: &Path) -> Option<PathBuf> {
+        self.0.iter().filter(|_| path.is_file()).find_map(|sent| {
+            let inner = path.strip_prefix(&sent.here).ok()?;
+            (1..=sent.depth).contains(&inner.iter().count()).then(|| sent.there.join(inner))
+        })
+    }
+
     pub fn to_host(&self, url: &str) -> String {
         let back = |path: PathBuf| {
-            let (there, here) = self.0.iter().find(|(there, _)| path.starts_with(there))?;
+            let Sent { here, there, .. } = self.0.iter().find(|sent| path.starts_with(&sent.there))?;
             Url::from_file_path(here.join(path.strip_prefix(there).ok()?).components().as_path()).ok()
         };
         local_path(url).and_then(back).map_or(url.to_owned(), String::from)
@@ -30,7 +44,7 @@ impl Moved {
 
     /// For messages, which must not differ with the place that a file was sent to.
     pub fn in_text(&self, text: &str) -> String {
-        let replace = |text: String, (there, here): &(PathBuf, PathBuf)| {
+        let replace = |text: String, Sent { here, there, .. }: &Sent| {
             text.replace(&*there.to_string_lossy(), &here.to_string_lossy())
         };
         self.0.iter().fold(text.to_owned(), replace)
@@ -47,10 +61,13 @@ impl Site<'_> {
         let Some(path) = local_path(url).filter(|_| self.provisioner.runtime.system().contained) else {
             return Ok(url.to_owned());
         };
+        if let Some(there) = moved.find_file(&path).and_then(|there| Url::from_file_path(there).ok()) {
+            return Ok(there.into());
+        }
         let there = self.builder.uploads.get(&(&path, depth), || {
             self.upload(&path, depth).with_context(|| format!("cannot send {} to the engine", path.display()))
         })?;
-        moved.0.push((PathBuf::from(&there), path));
+        moved.0.push(Sent { here: path, there: PathBuf::from(&there), depth });
         Ok(Url::from_file_path(&there).map_or(there, String::from))
     }
 

@@ -41,7 +41,7 @@ pub struct Ended {
 }
 
 /// Signs that the machine or the network failed, whatever else the message says.
-const OUR_FAULTS: [&str; 24] = [
+const OUR_FAULTS: [&str; 25] = [
     "Failed to fetch",
     "Failed to download `",
     "error sending request",
@@ -53,6 +53,7 @@ const OUR_FAULTS: [&str; 24] = [
     "401 Unauthorized",
     "the network was disabled",
     "not found in the cache",
+    "failed to read directory",
     "Git operation failed",
     "Could not resolve host",
     "Temporary failure in name resolution",

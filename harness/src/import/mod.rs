@@ -96,7 +96,8 @@ impl Report {
             report.signature = Some(diagnosis.signature);
         }
         report.probe = nearest_probe(&report.facts, &paste);
-        let gpu_word = regex!(r"(?i)gpu|rocm|gfx\d|\b(lib)?(amd|hip|hsa|roc)|radeon|instinct|cuda|vulkan|miopen");
+        let gpu_word =
+            regex!(r"(?i)gpu|rocm|gfx\d|\b(lib)?(amd|hip|hsa|roc)|radeon|instinct|cuda|vulkan|miopen");
         report.involves_gpu =
             !report.facts.gfx.is_empty() || report.probe == "hip" || gpu_word.is_match(text);
         report.context.extend(issue.as_ref().and_then(|issue| Some(("url".to_owned(), issue.url.clone()?))));

@@ -1,17 +1,17 @@
 //! Fetches from indexes on the host, with its proxy, certificates and logins.
 
-use std::sync::{Arc, OnceLock};
+use std::io::Read;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use pep440_rs::Version;
-use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use reqwest::blocking::Client as Agent;
+use reqwest::{Certificate, NoProxy, Proxy};
 use url::Url;
 
 use super::HostSettings;
 use super::listing::{self, ListedFile};
+use crate::memo::Memo;
 use crate::secrets::without_login;
 use crate::spec::Index;
 
@@ -21,7 +21,8 @@ const ACCEPT: &str = "application/vnd.pypi.simple.v1+json, text/html;q=0.5, */*;
 
 pub struct Client {
     pub settings: HostSettings,
-    agents: [OnceLock<ureq::Agent>; 2],
+    /// By whether they check certificates.
+    agents: Memo<Agent>,
 }
 
 enum Answer {
@@ -99,64 +100,58 @@ impl Client {
             if !passing || tries == TRIES || crate::interrupt::stopping() {
                 let hint = "check the network, and the proxy, certificate and index settings";
                 return answer.map_err(|error| {
-                    anyhow!("cannot reach {}: {error}\nhint: {hint}", without_login(&plain))
+                    anyhow!("cannot reach {}: {error:#}\nhint: {hint}", without_login(&plain))
                 });
             }
             std::thread::sleep(Duration::from_millis(250 << tries));
         }
     }
 
-    fn get_once(
-        &self,
-        url: &Url,
-        plain: &str,
-        login: Option<&(String, String)>,
-    ) -> Result<Answer, ureq::Error> {
-        use ureq::ResponseExt;
-        let mut request = self.agent(url).get(plain).header("Accept", ACCEPT);
-        if let Some((user, password)) = login {
-            request = request.header(
-                "Authorization",
-                format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
-            );
-        }
-        let mut response = request.call()?;
-        if !response.status().is_success() {
-            return Ok(Answer::Status(response.status().as_u16()));
-        }
-        let base = Url::parse(&response.get_uri().to_string()).unwrap_or_else(|_| url.clone());
-        Ok(Answer::Body(base, response.body_mut().with_config().limit(MAX_BODY_BYTES).read_to_vec()?))
-    }
-
-    fn agent(&self, url: &Url) -> &ureq::Agent {
+    fn get_once(&self, url: &Url, plain: &str, login: Option<&(String, String)>) -> Result<Answer> {
         let host = url.host_str().unwrap_or_default();
         let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
         let insecure =
             self.settings.insecure_hosts.iter().any(|trusted| *trusted == host || *trusted == with_port);
-        self.agents[usize::from(insecure)].get_or_init(|| {
-            let roots =
-                ureq::tls::parse_pem(self.settings.certificates.as_bytes()).filter_map(|item| match item {
-                    Ok(PemItem::Certificate(certificate)) => Some(certificate),
-                    _ => None,
-                });
-            // bollard brings ring, and a second provider would leave rustls with no default.
-            #[allow(deprecated)]
-            let tls = TlsConfig::builder()
-                .root_certs(RootCerts::Specific(Arc::new(roots.collect())))
-                .disable_verification(insecure)
-                .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-            let seconds = self.settings.uv.get("UV_HTTP_TIMEOUT").and_then(|seconds| seconds.parse().ok());
-            let patience = Duration::from_secs(seconds.unwrap_or(30).min(3600));
-            let from_pip = || ureq::Proxy::new(self.settings.proxies.get("https_proxy")?).ok();
-            let config = ureq::Agent::config_builder()
-                .tls_config(tls.build())
-                .proxy(ureq::Proxy::try_from_env().or_else(from_pip))
-                .http_status_as_error(false)
-                .timeout_connect(Some(patience.min(Duration::from_secs(15))))
-                .timeout_recv_response(Some(patience))
-                .timeout_recv_body(Some(patience * 10));
-            config.build().into()
-        })
+        let mut request =
+            self.agents.get(&insecure, || self.agent(insecure))?.get(plain).header("Accept", ACCEPT);
+        if let Some((user, password)) = login {
+            request = request.basic_auth(user, Some(password));
+        }
+        let response = request.send().map_err(reqwest::Error::without_url)?;
+        if !response.status().is_success() {
+            return Ok(Answer::Status(response.status().as_u16()));
+        }
+        let (base, mut body) = (response.url().clone(), Vec::new());
+        response.take(MAX_BODY_BYTES + 1).read_to_end(&mut body)?;
+        ensure!(body.len() as u64 <= MAX_BODY_BYTES, "its answer is over {} MiB", MAX_BODY_BYTES >> 20);
+        Ok(Answer::Body(base, body))
+    }
+
+    fn agent(&self, insecure: bool) -> Result<Agent> {
+        // It fails only if it is there already.
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let HostSettings { certificates, proxies, uv, .. } = &self.settings;
+        let seconds = uv.get("UV_HTTP_TIMEOUT").and_then(|seconds| seconds.parse().ok());
+        let patience = Duration::from_secs(seconds.unwrap_or(30).min(3600));
+        let mut builder = Agent::builder()
+            .user_agent(concat!("gfxmatrix/", env!("CARGO_PKG_VERSION")))
+            .tls_certs_only(Certificate::from_pem_bundle(certificates.as_bytes())?)
+            .tls_danger_accept_invalid_certs(insecure)
+            .connect_timeout(patience.min(Duration::from_secs(15)))
+            .timeout(patience)
+            .no_proxy();
+        let exempt = proxies.get("no_proxy").and_then(|hosts| NoProxy::from_string(hosts));
+        let named = |name: &str| proxies.get(name);
+        let schemes = [
+            named("http_proxy").map(Proxy::http),
+            named("https_proxy").map(Proxy::https),
+            named("all_proxy").map(Proxy::all),
+        ];
+        for proxy in schemes.into_iter().flatten() {
+            let proxy = proxy.map_err(|_| anyhow!("the proxy's address is not a URL"))?;
+            builder = builder.proxy(proxy.no_proxy(exempt.clone()));
+        }
+        Ok(builder.build()?)
     }
 }
 

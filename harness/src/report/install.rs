@@ -189,7 +189,10 @@ fn requirement(package: &Package) -> String {
             format!("{name}{extras} @ git+{}{commit}{folder}", url.trim_start_matches("git+"))
         }
         (Origin::Url, Some(url)) => format!("{name}{extras} @ {url}"),
-        (Origin::File, Some(file)) => format!("./{file}{extras}"),
+        (Origin::File, Some(url)) => {
+            let file = percent_encoding::percent_decode_str(url.rsplit('/').next().unwrap_or(url));
+            format!("./{}{extras}", file.decode_utf8_lossy())
+        }
         _ => format!("{name}{extras}=={version}"),
     }
 }

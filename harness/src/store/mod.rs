@@ -3,11 +3,11 @@
 mod history;
 mod merges;
 mod nights;
+mod reported;
 mod results;
 mod retention;
 mod runs;
 mod searches;
-mod reported;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

@@ -68,7 +68,12 @@ impl Store {
     }
 
     /// Takes the place of a run's result of that cell and host. As the newest, it is the one reused.
-    pub fn replace_result(&self, run: &Run, result: &mut CellResult, environment: Option<&Environment>) -> Result<()> {
+    pub fn replace_result(
+        &self,
+        run: &Run,
+        result: &mut CellResult,
+        environment: Option<&Environment>,
+    ) -> Result<()> {
         let transaction = self.transaction()?;
         if let Some(environment) = environment {
             result.environment = Some(self.put_document(environment)?);

@@ -8,6 +8,7 @@ use crate::spec::{CellSpec, Program};
 
 /// The stage of a probe that announces none.
 const ONLY_STAGE: &str = "run";
+const NETWORK: &str = "network";
 const LOW_DISK_BYTES: u64 = 64 << 20;
 
 /// `log` is read only for a cell that failed.
@@ -137,6 +138,18 @@ fn ran(
     } else {
         (Verdict::Fail, rules.diagnose_failure(&log, &ending.describe()))
     };
+    if verdict == Verdict::Fail && diagnosis.kind == NETWORK {
+        let hint = if cell.container.network {
+            ""
+        } else {
+            "; in a container it has one only with `network = true`"
+        };
+        return inconclusive(
+            result,
+            Verdict::Error,
+            &format!("the probe's network failed{hint}: {}", diagnosis.error),
+        );
+    }
     // With nothing in the log, only the ending and the stage tell two failures apart.
     if diagnosis.error == ending.describe() {
         diagnosis.signature = format!("{} in {stage}", diagnosis.error);

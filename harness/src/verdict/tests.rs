@@ -133,3 +133,11 @@ fn repeats_that_disagree_are_flaky_and_an_error_is_no_pass() {
         [Pass, Flaky, Fail, Error]
     );
 }
+
+#[test]
+fn a_probe_that_cannot_download_is_an_error_and_not_the_softwares_failure() {
+    let log = "Traceback (most recent call last):\n  File \"a.py\", line 1, in <module>\n\
+               socket.gaierror: [Errno -3] Temporary failure in name resolution\n";
+    let result = judged(&cell("cpu", false), Vec::new(), exited(1), log);
+    assert_eq!((result.verdict, result.signature, result.inputs), (Verdict::Error, None, None));
+}

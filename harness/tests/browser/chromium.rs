@@ -14,7 +14,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Browser {
     driver: Child,
-    agent: ureq::Agent,
+    agent: reqwest::blocking::Client,
     /// The driver's address, and once there is a session, the session's.
     address: String,
     _profile: tempfile::TempDir,
@@ -26,8 +26,8 @@ impl Browser {
         let mut command = Command::new("chromedriver");
         command.arg("--port=0").env("TMPDIR", profile.path()).stdout(Stdio::piped()).stderr(Stdio::null());
         let driver = command.process_group(0).spawn().expect("install chromium and chromium-driver");
-        let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
-        let agent = config.timeout_global(Some(2 * PATIENCE)).build().into();
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let agent = reqwest::blocking::Client::builder().no_proxy().timeout(2 * PATIENCE).build().unwrap();
         let mut browser = Browser { driver, agent, address: String::new(), _profile: profile };
 
         let lines = BufReader::new(browser.driver.stdout.as_mut().unwrap()).lines();
@@ -60,9 +60,10 @@ impl Browser {
 
     #[track_caller]
     fn post(&self, path: &str, body: Value) -> Value {
-        let request = self.agent.post(format!("{}{path}", self.address)).content_type("application/json");
-        let mut response = request.send(body.to_string()).unwrap();
-        let mut reply: Value = serde_json::from_reader(response.body_mut().as_reader()).unwrap();
+        let request =
+            self.agent.post(format!("{}{path}", self.address)).header("Content-Type", "application/json");
+        let mut response = request.body(body.to_string()).send().unwrap();
+        let mut reply: Value = serde_json::from_reader(&mut response).unwrap();
         assert!(response.status().is_success(), "{path} {body}: {}", reply["value"]["message"]);
         reply["value"].take()
     }
@@ -185,7 +186,7 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        let _ = self.agent.delete(&self.address).call();
+        let _ = self.agent.delete(&self.address).send();
         let group = rustix::process::Pid::from_child(&self.driver);
         let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
         let _ = self.driver.wait();

@@ -135,7 +135,7 @@ fn hosts_that_disagree_are_told_apart_by_their_drivers(fleet: &Fleet) {
     }
     let axes = "[axes]\ngfx = ['gfx1100']\n[axes.env]\nLD_PRELOAD = ['/gfxmatrix/libstandin.so']\n\
                 STANDIN_ROOT = ['/gfxmatrix/driver']";
-    let probe = "grep -q 6.19 /sys/module/amdgpu/version || { echo hipErrorNotFound: named symbol not found; exit 1; }";
+    let probe = "cat /sys/module/amdgpu/version | grep -q 6.19 || { echo hipErrorNotFound: named symbol not found; exit 1; }";
     write_matrix(project, axes, probe);
     for (host, out, code) in [(&*fleet.near.address(), "passes", 0), (FAR, "fails", 1)] {
         Ran::of(&mut fleet.command(&format!("run m.toml --host {host} --out {out} --store {out}-store")))
@@ -144,13 +144,11 @@ fn hosts_that_disagree_are_told_apart_by_their_drivers(fleet: &Fleet) {
     project.run("merge passes fails --out out --store joined").exits(0);
     assert_eq!(project.results().verdicts(), ["pass", "fail"]);
     let page = project.read("out/index.html");
-    assert!(["another host", "6.19.14", "6.16.13"].iter().all(|part| page.contains(part)), "{page}");
+    assert!(["Hosts disagree", "6.19.14", "6.16.13"].iter().all(|part| page.contains(part)), "{page}");
 
     let mut bisect = fleet.command(&format!("bisect m.toml --host {FAR} --store joined --json"));
     let search = Ran::of(&mut bisect).exits(0).says("outside the container").json();
-    assert_eq!(
-        search["suspects"],
-        serde_json::json!([{"fact": "driver", "good": "6.19.14", "bad": "6.16.13"}])
-    );
+    let driver = serde_json::json!({"fact": "driver", "good": "6.19.14", "bad": "6.16.13"});
+    assert_eq!((&search["suspects"][0], &search["suspects"][1]["fact"]), (&driver, &"GPUs installed".into()));
     assert_eq!(search["culprits"], serde_json::json!([]));
 }

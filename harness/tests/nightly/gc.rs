@@ -141,6 +141,20 @@ fn spares_a_live_run(engine: &str) {
 }
 
 #[test]
+fn a_cache_that_has_lost_a_wheel_blames_no_package() {
+    let site = heavy_site("");
+    let cache = Cache::new(&site.project, "local");
+    cache.installs("2");
+    for folder in ["cache/uv/archive-v0", "cache/environments"] {
+        std::fs::remove_dir_all(site.project.path(folder)).unwrap();
+    }
+    Ran::of(&mut cache.command("run m.toml --out out --only night-app=2")).exits(3);
+    assert_eq!(site.project.results().verdicts(), ["error"]);
+    cache.gc("--max-size 0");
+    assert!(cache.installs("2"));
+}
+
+#[test]
 fn a_live_local_run_is_spared() {
     spares_a_live_run("local");
 }
