@@ -112,6 +112,16 @@ impl Obstacle {
     pub const ALL: [Obstacle; 4] = [Obstacle::None, Obstacle::Behind, Obstacle::InFront, Obstacle::Entangled];
 }
 
+impl Axis {
+    pub fn ordered(values: usize) -> Axis {
+        Axis { values, ordered: values }
+    }
+
+    pub fn unordered(values: usize) -> Axis {
+        Axis { values, ordered: 0 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Grade {
     /// Exactly the planted axes, each with its neighbouring values.

@@ -15,14 +15,6 @@ pub struct Axis {
 }
 
 impl Axis {
-    pub fn ordered(values: usize) -> Axis {
-        Axis { values, ordered: values }
-    }
-
-    pub fn unordered(values: usize) -> Axis {
-        Axis { values, ordered: 0 }
-    }
-
     /// The values from one to another, both included.
     pub(super) fn path(self, from: usize, to: usize) -> Vec<usize> {
         if from != to && from.max(to) >= self.ordered {

@@ -122,16 +122,7 @@ fn packages(old: &Environment, new: &Environment) -> Vec<Move> {
 
 fn host_facts(seen: Seen) -> Option<Facts> {
     let host = seen.record.hosts.get(seen.result.host.as_ref()?)?;
-    let gpu = seen.result.gpus.first();
-    Some(named([
-        (HOST_NAME, host.name.clone()),
-        ("engine", host.engine.clone()),
-        ("os", host.os.clone()),
-        ("arch", host.arch.clone()),
-        ("kernel", host.kernel.clone()),
-        ("driver", host.driver.clone().unwrap_or_default()),
-        ("gpus", host.gpus.iter().map(|gpu| &*gpu.target).collect::<Vec<_>>().join(" ")),
-        ("product", gpu.and_then(|gpu| gpu.product.clone()).unwrap_or_default()),
-        ("firmware", gpu.and_then(|gpu| gpu.firmware.clone()).unwrap_or_default()),
-    ]))
+    let mut facts = named(host.facts(&seen.result.gpus));
+    facts.extend(named([(HOST_NAME, host.name.clone())]));
+    Some(facts)
 }

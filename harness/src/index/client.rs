@@ -128,7 +128,8 @@ impl Client {
     }
 
     fn agent(&self, insecure: bool) -> Result<Agent> {
-        // It fails only if it is there already.
+        // bollard brings ring, so it serves here too. This fails only if it is installed already.
+        #[allow(deprecated)]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let HostSettings { certificates, proxies, uv, .. } = &self.settings;
         let seconds = uv.get("UV_HTTP_TIMEOUT").and_then(|seconds| seconds.parse().ok());

@@ -21,6 +21,25 @@ impl Host {
     pub fn id(&self) -> String {
         super::digest(self, 12)
     }
+
+    /// What may explain why a cell that used these GPUs ends otherwise elsewhere. Empty where not stated.
+    pub fn facts(&self, used: &[Gpu]) -> [(&'static str, String); 10] {
+        let each = |gpus: &[Gpu], fact: fn(&Gpu) -> Option<String>| {
+            gpus.iter().filter_map(fact).collect::<Vec<_>>().join(", ")
+        };
+        [
+            ("driver", self.driver.clone().unwrap_or_default()),
+            ("kernel", self.kernel.clone()),
+            ("firmware", each(used, |gpu| gpu.firmware.clone())),
+            ("GPU", each(used, |gpu| gpu.product.clone())),
+            ("virtual function", each(used, |gpu| gpu.virtual_function.map(|is| is.to_string()))),
+            ("partition", each(used, |gpu| Some(gpu.partition.to_string()))),
+            ("GPUs installed", each(&self.gpus, |gpu| Some(gpu.target.clone()))),
+            ("system", self.os.clone()),
+            ("architecture", self.arch.clone()),
+            ("engine", self.engine.clone()),
+        ]
+    }
 }
 
 /// One KFD node: a whole GPU, or a partition of one.

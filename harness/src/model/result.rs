@@ -23,6 +23,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    #[cfg(test)]
     pub const ALL: [Verdict; 9] = [
         Verdict::Pass,
         Verdict::Fail,

@@ -93,7 +93,9 @@ pub fn disagreements(record: &RunRecord, grid: &Grid) -> Vec<Disagreement> {
         for (side, cell) in sides.iter().enumerate() {
             let versions =
                 cell.versions.iter().map(|(name, version)| (text::name(name), text::name(version)));
-            for (fact, value) in host_facts(host_of(record, cell), &cell.gpus).into_iter().chain(versions) {
+            let of_host = host_of(record, cell)
+                .map(|host| facts(host.facts(&cell.gpus).map(|(name, value)| (name, Some(value)))));
+            for (fact, value) in of_host.into_iter().flatten().chain(versions) {
                 values.entry(fact).or_insert_with(|| ["unknown"; 2].map(String::from))[side] = value;
             }
         }

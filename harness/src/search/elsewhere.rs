@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::regression::{Side, between};
 use super::trials::avoids_gpu;
 use super::{Searcher, moved};
-use crate::model::{CellResult, Environment, Evidence, Gpu, Host, Search, Suspect, Verdict};
+use crate::model::{CellResult, Environment, Evidence, Search, Suspect, Verdict};
 use crate::plan;
 
 pub const OUTSIDE: &str = "The same cell passes on one host and fails on another, so the cause is outside the \
@@ -88,27 +88,10 @@ fn suspect(fact: &str, good: String, bad: String) -> Option<Suspect> {
 
 /// The host facts that differ. There is at least one whenever the hosts have different names.
 pub fn host_suspects(good: &Side, bad: &Side) -> Vec<Suspect> {
-    fn each(gpus: &[Gpu], fact: fn(&Gpu) -> Option<String>) -> String {
-        gpus.iter().filter_map(fact).collect::<Vec<_>>().join(", ")
-    }
-    type Fact = fn(&Host, &[Gpu]) -> String;
-    const FACTS: [(&str, Fact); 10] = [
-        ("driver", |host, _| host.driver.clone().unwrap_or_default()),
-        ("kernel", |host, _| host.kernel.clone()),
-        ("firmware", |_, used| each(used, |gpu| gpu.firmware.clone())),
-        ("GPU", |_, used| each(used, |gpu| gpu.product.clone())),
-        ("virtual function", |_, used| each(used, |gpu| gpu.virtual_function.map(|is| is.to_string()))),
-        ("partition", |_, used| each(used, |gpu| Some(gpu.partition.to_string()))),
-        ("GPUs installed", |host, _| each(&host.gpus, |gpu| Some(gpu.target.clone()))),
-        ("system", |host, _| host.os.clone()),
-        ("architecture", |host, _| host.arch.clone()),
-        ("engine", |host, _| host.engine.clone()),
-    ];
     let (Some(passing), Some(failing)) = (&good.host, &bad.host) else { return Vec::new() };
-    let differing = |(name, fact): &(&str, Fact)| {
-        suspect(name, fact(passing, &good.result.gpus), fact(failing, &bad.result.gpus))
-    };
-    let suspects: Vec<Suspect> = FACTS.iter().filter_map(differing).collect();
+    let facts = passing.facts(&good.result.gpus).into_iter().zip(failing.facts(&bad.result.gpus));
+    let suspects: Vec<Suspect> =
+        facts.filter_map(|((name, good), (_, bad))| suspect(name, good, bad)).collect();
     if suspects.is_empty() {
         return suspect("host", passing.name.clone(), failing.name.clone()).into_iter().collect();
     }

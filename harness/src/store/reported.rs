@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::Result;
 
-use super::{Purpose, Run, Store};
+use super::{Purpose, Store};
 use crate::model::{CellResult, RunRecord};
 
 impl Store {

@@ -26,6 +26,7 @@ impl Browser {
         let mut command = Command::new("chromedriver");
         command.arg("--port=0").env("TMPDIR", profile.path()).stdout(Stdio::piped()).stderr(Stdio::null());
         let driver = command.process_group(0).spawn().expect("install chromium and chromium-driver");
+        #[allow(deprecated)]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let agent = reqwest::blocking::Client::builder().no_proxy().timeout(2 * PATIENCE).build().unwrap();
         let mut browser = Browser { driver, agent, address: String::new(), _profile: profile };

@@ -94,8 +94,10 @@ fn with_no_good_point_each_culprit_named_is_a_true_one() {
 #[test]
 fn finds_variables_among_32_within_the_run_target() {
     for culprits in 1..=4 {
-        for obstacle in [Obstacle::None, Obstacle::Behind, Obstacle::InFront] {
+        for obstacle in Obstacle::ALL {
             let score = score(40, &Options::default(), |seed| Case::variables(seed, culprits, obstacle));
+            // There the failure shows only with one more variable set, which must be found too.
+            let culprits = culprits + usize::from(obstacle == Obstacle::Entangled);
             assert!(
                 score.exact == 40 && score.mean_runs <= run_target(culprits),
                 "{culprits} {obstacle:?} {score:?}"
