@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 INHERITED = "{{ inherited }}"
+# Set by the harness where the engine has left /etc/hosts as the image has it, which is empty.
+WRITE_HOSTS = os.environ.pop("GFXMATRIX_WRITE_HOSTS", "") == "1" and process_tree.OWN_NAMESPACE
 FIRST_SAMPLE_SECONDS, LAST_SAMPLE_SECONDS = 0.02, 0.25
 
 
@@ -126,6 +128,9 @@ def _signal_name(number: int) -> str:
 
 
 def enter_scratch(job: dict[str, Any], scratch: str) -> None:
+    if WRITE_HOSTS:
+        with open("/etc/hosts", "w") as hosts:
+            hosts.write(f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost ip6-localhost\n")
     for folder in ("home", "tmp", "work"):
         os.mkdir(os.path.join(scratch, folder))
     os.chdir(os.path.join(scratch, "work"))

@@ -32,7 +32,9 @@ class Contender:
     def __init__(self, tools: Tools, workload: Workload, folder: Path) -> None:
         self.tools, self.workload, self.folder = tools, workload, folder
         self.sets = workload.package_sets()
-        self.env = {**os.environ, "UV_CACHE_DIR": str(folder / "cache"), "UV_NATIVE_TLS": "1"}
+        # PYTHONDONTWRITEBYTECODE, for one, would slow only the peers.
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        self.env.update(UV_CACHE_DIR=str(folder / "cache"), UV_NATIVE_TLS="1")
         self.env["PATH"] = f"{tools.peers}:{self.env['PATH']}"
         shutil.copytree(PROBES, folder / "probes")
         self.set_up()
@@ -176,8 +178,7 @@ class Nox(Contender):
     def run(self) -> None:
         def run_share(share: int) -> None:
             sessions = [f"cells({at})" for at in range(share, len(self.sets), JOBS)]
-            # -R reuses the environments and does not even check their packages.
-            self.call("nox", "-R", "--envdir", "environments", "--sessions", *sessions)
+            self.call("nox", "--reuse-existing-virtualenvs", "--envdir", "environments", "--sessions", *sessions)
 
         with ThreadPoolExecutor(JOBS) as pool:
             list(pool.map(run_share, range(JOBS)))

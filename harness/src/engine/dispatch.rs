@@ -14,7 +14,8 @@ use crate::model::CPU;
 
 /// Nothing tells us when another harness frees a GPU, or a host comes back.
 const POLL: Duration = Duration::from_millis(100);
-const MAX_PREPARERS: usize = 4;
+/// They mostly wait for the network.
+const PREPARERS: usize = 4;
 
 /// The machine's threads that are at work.
 #[derive(Default)]
@@ -87,7 +88,7 @@ fn attend(worker: &Worker, load: &Load, wait_for_host: Duration) -> bool {
 }
 
 fn start_preparers<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load, idle: Option<Instant>) {
-    while load.preparers.load(SeqCst) < worker.machine.all_cells().clamp(2, MAX_PREPARERS) {
+    while load.preparers.load(SeqCst) < PREPARERS {
         let Some((group, job)) = worker.board().claim_preparation(worker.at, idle) else { return };
         load.preparers.fetch_add(1, SeqCst);
         // Another machine may now be the freest.

@@ -39,7 +39,12 @@ impl Sources {
         let entry = |url: &str, default: bool| {
             let mut entry = table([("url", url.into()), ("default", default.into())]);
             // Each run forgets the pages first. So it fetches each once, whatever the index says of caching.
-            entry.insert("cache-control".to_owned(), table([("api", "max-age=3600".into())]).into());
+            let mut caching = table([("api", "max-age=3600".into())]);
+            // PyPI never lets a file be replaced, and says so in headers that some proxies drop.
+            if Url::parse(url).is_ok_and(|url| url.host_str() == Some("pypi.org")) {
+                caching.insert("files".to_owned(), "max-age=365000000, immutable".into());
+            }
+            entry.insert("cache-control".to_owned(), caching.into());
             // A bucket answers 403 for a package that it lacks; the next index may have it.
             if !default && ["download.pytorch.org/", ".amd.com/"].iter().any(|bucket| url.contains(bucket)) {
                 entry.insert("ignore-error-codes".to_owned(), vec![403].into());

@@ -75,7 +75,7 @@ impl Runtime for Local {
             .iter()
             .filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)))
             .collect();
-        Ok(Base { image: None, runnable: String::new(), env })
+        Ok(Base { env, ..Default::default() })
     }
 
     fn spawn(&self, launch: &Launch) -> Result<Process> {

@@ -105,6 +105,8 @@ pub struct Base {
     pub runnable: String,
     /// The variables that a process starts with.
     pub env: BTreeMap<String, String>,
+    /// Whether the image names no other user.
+    pub runs_as_root: bool,
 }
 
 impl Base {

@@ -155,7 +155,8 @@ impl Docker {
         }
         let variables = config.env.iter().flatten().filter_map(|pair| pair.split_once('='));
         let env = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        Ok(Base { image: Some(image), runnable, env })
+        let runs_as_root = matches!(config.user.as_deref().unwrap_or_default(), "" | "root" | "0");
+        Ok(Base { image: Some(image), runnable, env, runs_as_root })
     }
 
     fn install_apt(

@@ -62,6 +62,12 @@ impl Docker {
             }
             Role::Probe { container, devices } => {
                 body.user = None;
+                // The same loopback-only network as `none`, without a third of a container's cost. The
+                // engine then writes no /etc/hosts, which takes root to make up for.
+                if !container.network && launch.base.runs_as_root && !self.is_podman {
+                    body.network_disabled = Some(true);
+                    body.env.get_or_insert_default().push("GFXMATRIX_WRITE_HOSTS=1".to_owned());
+                }
                 self.limit_probe(host, container, devices);
             }
         }
