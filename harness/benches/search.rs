@@ -33,7 +33,7 @@ fn searches() -> bool {
                 &format!("{target:.1} runs{}", if within { "" } else { ", missed" }),
             );
             // The manual lists these as known misses.
-            let known = obstacle == Obstacle::Entangled || (culprits == 5 && obstacle != Obstacle::None);
+            let known = obstacle == Obstacle::Entangled;
             met &= score.exact as u64 == CASES && (within || known);
         }
     }

@@ -11,7 +11,7 @@ use crate::model::StepOutcome::{Pass, SameFailure};
 /// A failing point between `good` and `bad` that differs from `good` on few axes.
 pub fn reduce(ledger: &mut Ledger, good: &[usize], bad: &[usize]) -> Searching<Point> {
     let mut reducer = Reducer { ledger, good, bad, failing: bad.to_vec(), kept: Vec::new(), blocked: false };
-    let mut kept_before = 1;
+    let mut kept_before = 0;
     loop {
         reducer.move_closer();
         let mut open = differing(&reducer.failing, good);
@@ -99,7 +99,7 @@ impl Reducer<'_, '_> {
     /// With several culprits a half nearly always holds one, so a smaller part tells more.
     fn stride(&self) -> usize {
         let cleared = differing(self.good, self.bad).len() - differing(self.good, &self.failing).len();
-        let prior = differing(self.good, self.bad).len() / 2;
+        let prior = differing(self.good, self.bad).len() / 3;
         ((cleared + self.kept.len() + prior) * 7 / (10 * (self.kept.len() + 1))).max(1)
     }
 
