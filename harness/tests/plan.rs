@@ -83,3 +83,11 @@ fn the_schema_takes_every_shipped_matrix_and_not_a_misspelt_one() {
     validate("[axes.packages]\ntorch = [2.10]").exits(1).says("ValidationError");
     validate("[install]\nrequirement = []").exits(1).says("ValidationError");
 }
+
+#[test]
+fn host_means_the_targets_of_the_engine_that_is_named() {
+    let project = Project::new();
+    project.write("m.toml", "name = ''\n[axes]\ngfx = ['host']").write("site.toml", "[targets]\nGFX942 = {}");
+    let plan = project.run("plan m.toml --json --engine slurm --site site.toml").exits(0).json();
+    assert_eq!((&plan["name"], &plan["cells"][0]["axes"]["gfx"]), (&"m".into(), &"gfx942".into()));
+}

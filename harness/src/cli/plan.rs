@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::output;
 use super::run::cells::CellArgs;
-use super::session::{self, EngineArgs, World};
+use super::session::{EngineArgs, World};
 use crate::exit::Exit;
 use crate::matrix::{Matrix, Point};
 use crate::model::{AxisKind, CPU};
@@ -23,20 +23,18 @@ pub struct Args {
     matrix: PathBuf,
     #[command(flatten)]
     cells: CellArgs,
-    /// Let `gfx = "host"` stand for this GPU
-    #[arg(long, value_name = "GFX", value_parser = session::target, value_delimiter = ',')]
-    simulate: Vec<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
     /// Print a GitHub Actions matrix with one job for each gfx value
     #[arg(long, conflicts_with = "json")]
     github: bool,
+    #[command(flatten)]
+    engine: EngineArgs,
 }
 
 pub fn execute(args: Args) -> Result<Exit> {
-    let engine = EngineArgs { simulate: args.simulate, ..Default::default() };
-    let cells = args.cells.load(&args.matrix, &World::new(&engine))?;
+    let cells = args.cells.load(&args.matrix, &World::new(&args.engine))?;
     let (matrix, points) = (&cells.matrix, cells.points());
     let write = match (args.json, args.github) {
         (true, _) => write_json,

@@ -74,7 +74,7 @@ pub struct EngineArgs {
     pub cells_per_gpu: u32,
 }
 
-pub fn target(text: &str) -> Result<String, &'static str> {
+fn target(text: &str) -> Result<String, &'static str> {
     Some(text.to_ascii_lowercase())
         .filter(|name| is_target_name(name))
         .ok_or("write a target such as gfx1031")

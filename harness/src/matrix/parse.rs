@@ -38,7 +38,7 @@ pub fn matrix(
     let top = Node { file: &file, value: &document }.table("the matrix", &[&KEYS])?;
 
     let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    let name = top.text("name")?.unwrap_or(stem);
+    let name = top.text("name")?.filter(|name| !name.trim().is_empty()).unwrap_or(stem);
     let timeout_seconds = top.read("timeout", sections::duration)?.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
     let (install, setup) = top.read("install", |node| sections::install(node, indexes))?.unwrap_or_default();
     let container = top.read("container", |node| sections::container(node, &Default::default()))?;
