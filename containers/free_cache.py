@@ -142,7 +142,7 @@ class Survey:
 
 def _pointers(uv_cache: str) -> dict[str, list[str]]:
     """By unpacked wheel, uv's records of it. With a record and no wheel, uv calls the package invalid."""
-    found = collections.defaultdict(list)
+    found: dict[str, list[str]] = collections.defaultdict(list)
     for bucket in glob.glob(os.path.join(glob.escape(uv_cache), "wheels-*")):
         for folder, folders, files in os.walk(bucket):
             for link in filter(os.path.islink, (os.path.join(folder, name) for name in folders + files)):

@@ -178,7 +178,8 @@ class Nox(Contender):
     def run(self) -> None:
         def run_share(share: int) -> None:
             sessions = [f"cells({at})" for at in range(share, len(self.sets), JOBS)]
-            self.call("nox", "--reuse-existing-virtualenvs", "--envdir", "environments", "--sessions", *sessions)
+            reuse = ["--reuse-existing-virtualenvs", "--envdir", "environments"]
+            self.call("nox", *reuse, "--sessions", *sessions)
 
         with ThreadPoolExecutor(JOBS) as pool:
             list(pool.map(run_share, range(JOBS)))
