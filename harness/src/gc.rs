@@ -1,15 +1,15 @@
 //! Holds one runtime's cache to a size. containers/free_cache.py chooses and removes the files.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::environment::{Provisioner, tools};
-use crate::runtime::{Chunk, Launch, Lines, Process, Role};
+use crate::runtime::{Launch, Process, Role};
 
 const SCRIPT: &str = include_str!("../../containers/free_cache.py");
 const PATIENCE: Duration = Duration::from_secs(3 * 3600);
@@ -63,21 +63,7 @@ pub fn free(provisioner: &Provisioner, max_bytes: u64, dry_run: bool, say: &dyn 
 }
 
 fn ask<T: DeserializeOwned>(script: &mut Process, question: &serde_json::Value) -> Result<T> {
-    // If it has already ended, its output says why.
-    let _ = script.send_line(question);
-    let (mut lines, mut complaint) = (Lines::default(), Vec::new());
-    while let Some(chunk) = script.output.next(Some(Instant::now() + PATIENCE))? {
-        match chunk {
-            Chunk::Stderr(bytes) => complaint.extend(bytes),
-            Chunk::Stdout(bytes) => {
-                if let Some(answer) = lines.push(&bytes).first() {
-                    return Ok(serde_json::from_slice(answer)?);
-                }
-            }
-        }
-    }
-    bail!(
-        "cannot clear the cache: {}",
-        String::from_utf8_lossy(&complaint).lines().last().unwrap_or("its host went away")
-    )
+    script.ask(question, PATIENCE)?.map_err(|last_words| {
+        anyhow!("cannot clear the cache: {}", last_words.as_deref().unwrap_or("its host went away"))
+    })
 }

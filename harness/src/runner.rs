@@ -75,7 +75,7 @@ impl Runner<'_> {
             let known_inputs =
                 if request.reuse { self.store.known_inputs(&request.cell.id)? } else { Vec::new() };
             for attempt in 1..=request.repeat {
-                let log = format!("{}/{}-{}.log", run.log_folder(), request.cell.id, &unique_id()[..6]);
+                let log = new_log(run, request);
                 jobs.push(Job {
                     number: jobs.len(),
                     cell: Arc::clone(&request.cell),
@@ -169,7 +169,7 @@ impl Runner<'_> {
 
     /// Stores an earlier run's result as this run's, without a look at its inputs.
     pub fn carry_over(&self, run: &Run, request: &Request, earlier: CellResult) -> Result<()> {
-        let log = format!("{}/{}-{}.log", run.log_folder(), request.cell.id, &unique_id()[..6]);
+        let log = new_log(run, request);
         let dir = self.store.dir();
         let linked =
             earlier.log.as_ref().is_some_and(|old| std::fs::hard_link(dir.join(old), dir.join(&log)).is_ok());
@@ -213,4 +213,9 @@ impl Runner<'_> {
             self.rerun.iter().map(String::as_str).chain(only.iter().flat_map(|pair| ["--only", pair]));
         (!self.rerun.is_empty()).then(|| crate::shell::join(words))
     }
+}
+
+/// A name for one attempt's log, relative to the store.
+fn new_log(run: &Run, request: &Request) -> String {
+    format!("{}/{}-{}.log", run.log_folder(), request.cell.id, &unique_id()[..6])
 }

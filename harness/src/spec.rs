@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Axes, CPU};
+use crate::model::{Axes, CPU, digest};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,6 +58,13 @@ pub struct EnvironmentSpec {
     pub setup: Vec<String>,
     /// Whether a CUDA torch or a placeholder must be refused.
     pub needs_rocm: bool,
+}
+
+impl EnvironmentSpec {
+    /// Equal for cells that share an environment.
+    pub fn key(&self) -> String {
+        digest(self, 24)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

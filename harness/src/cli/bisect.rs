@@ -71,7 +71,7 @@ pub fn after_run(
     engine: &EngineArgs,
 ) -> Result<()> {
     let cells = session.store.load(run)?.cells;
-    if interrupt::requested() || !cells.iter().any(search::is_unexpected_failure) {
+    if interrupt::requested() || !cells.iter().any(|cell| cell.is_unexpected_failure()) {
         return Ok(());
     }
     let mut searcher = Searcher::after(session.runner(), matrix, world, run)?;

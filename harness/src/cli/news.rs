@@ -29,9 +29,7 @@ pub enum FailOn {
 impl FailOn {
     pub fn judge(findings: &[FailOn], record: &RunRecord, diff: &Diff) -> Exit {
         let is_found = |finding: &FailOn| match finding {
-            FailOn::Failure => {
-                record.cells.iter().any(|cell| cell.verdict.is_failure() && cell.expected.is_none())
-            }
+            FailOn::Failure => record.cells.iter().any(|cell| cell.is_unexpected_failure()),
             FailOn::Regression => diff.regressions.iter().any(Change::is_unexpected_failure),
             FailOn::NewFailure => diff.new.iter().chain(&diff.changed).any(Change::is_unexpected_failure),
             FailOn::UnexpectedPass => !diff.unexpected_passes.is_empty(),

@@ -7,6 +7,7 @@ use anyhow::Result;
 use crate::exit::BadInput;
 use crate::matrix::{Matrix, Point};
 use crate::plan;
+use crate::store::{Purpose, Run, Store};
 
 pub fn axis_and_value(text: &str) -> Result<(String, String), String> {
     let (axis, value) = text.split_once('=').ok_or("write it as AXIS=VALUE")?;
@@ -18,6 +19,33 @@ pub struct StoreArgs {
     /// The folder that keeps results and logs
     #[arg(long, value_name = "DIR", default_value = ".gfxmatrix")]
     pub store: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct StoredRunArgs {
+    #[command(flatten)]
+    store: StoreArgs,
+    /// The run's id, or a matrix's name for its last run [default: the last run]
+    #[arg(long, value_name = "RUN")]
+    run: Option<String>,
+}
+
+impl StoredRunArgs {
+    /// The newest such run, of the first of the `purposes` that has one.
+    pub fn find(&self, purposes: &[Purpose]) -> Result<(Store, Run)> {
+        let store = Store::open_existing(&self.store.store)?;
+        let is_wanted =
+            |run: &Run| self.run.as_ref().is_none_or(|name| run.info.id == *name || run.info.matrix == *name);
+        for &purpose in purposes {
+            if let Some(run) = store.runs(purpose, None)?.into_iter().find(is_wanted) {
+                return Ok((store, run));
+            }
+        }
+        let named = self.run.as_ref().map_or(String::new(), |name| format!(" `{name}`"));
+        Err(BadInput::new(format!("the store has no run{named}"))
+            .hint("a run's id is in its results.json")
+            .into())
+    }
 }
 
 #[derive(clap::Args)]

@@ -2,38 +2,25 @@
 
 use anyhow::Result;
 
-use super::options::StoreArgs;
+use super::options::StoredRunArgs;
 use super::output;
-use crate::exit::{BadInput, Exit};
+use crate::exit::Exit;
 use crate::explain::Rules;
 use crate::report;
-use crate::store::{Purpose, Run, Store};
+use crate::store::Purpose;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    store: StoreArgs,
-    /// The run's id, or a matrix's name for its last run [default: the last run]
-    #[arg(long, value_name = "RUN")]
-    run: Option<String>,
+    run: StoredRunArgs,
 }
 
 pub fn execute(args: Args) -> Result<Exit> {
-    let store = Store::open_existing(&args.store.store)?;
-    let is_wanted =
-        |run: &Run| args.run.as_ref().is_none_or(|name| run.info.id == *name || run.info.matrix == *name);
-    let searches = store.runs(Purpose::Search, None)?;
-    let runs =
-        [store.runs(Purpose::Run, None)?, searches.clone(), store.runs(Purpose::Report, None)?].concat();
-    let run = runs.into_iter().find(is_wanted).ok_or_else(|| {
-        let named = args.run.as_ref().map_or(String::new(), |name| format!(" `{name}`"));
-        BadInput::new(format!("the store has no run{named}")).hint("a run's id is in its results.json")
-    })?;
+    let (store, run) = args.run.find(&[Purpose::Run, Purpose::Search, Purpose::Report])?;
     let mut record = store.load(&run)?;
-    let is_later =
-        |search: &&Run| search.info.matrix == run.info.matrix && search.info.started > run.info.started;
-    for later in searches.iter().filter(is_later) {
-        for search in store.load(later)?.searches {
+    let searches = store.runs(Purpose::Search, Some(&run.info.matrix))?;
+    for later in searches.iter().filter(|search| search.info.started > run.info.started) {
+        for search in store.searches(later)? {
             // The same search, repeated, is told once.
             if record
                 .searches

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::options::StoreArgs;
+use super::options::StoredRunArgs;
 use super::output;
 use crate::exit::{BadInput, Exit};
 use crate::explain::Rules;
@@ -15,10 +15,7 @@ use crate::store::{Purpose, Run, Store};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    store: StoreArgs,
-    /// The run's id, or a matrix's name for its last run [default: the last run]
-    #[arg(long, value_name = "RUN")]
-    run: Option<String>,
+    run: StoredRunArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -75,15 +72,7 @@ impl OutputArgs {
 }
 
 pub fn execute(args: Args) -> Result<Exit> {
-    let store = Store::open_existing(&args.store.store)?;
-    let is_wanted =
-        |run: &Run| args.run.as_ref().is_none_or(|name| run.info.id == *name || run.info.matrix == *name);
-    let mut runs = store.runs(Purpose::Run, None)?;
-    runs.extend(store.runs(Purpose::Search, None)?);
-    let run = runs.into_iter().find(is_wanted).ok_or_else(|| {
-        let named = args.run.as_ref().map_or(String::new(), |name| format!(" `{name}`"));
-        BadInput::new(format!("the store has no run{named}")).hint("a run's id is in its results.json")
-    })?;
+    let (store, run) = args.run.find(&[Purpose::Run, Purpose::Search])?;
     args.output.check()?;
     args.output.write(&store, &run, &store.load(&run)?, &Rules::load(&[])?)?;
     Ok(Exit::Success)

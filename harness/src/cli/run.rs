@@ -177,13 +177,13 @@ fn begin_or_resume(
     let mut locks: HashMap<String, Option<Arc<Environment>>> = HashMap::new();
     for (cell, key) in cells.iter().filter_map(|cell| Some((cell, kept.get(&cell.id)?.environment.as_ref()?)))
     {
-        if let std::collections::hash_map::Entry::Vacant(slot) = locks.entry(digest(&cell.environment, 24)) {
+        if let std::collections::hash_map::Entry::Vacant(slot) = locks.entry(cell.environment.key()) {
             slot.insert(store.document(key)?);
         }
     }
     requests.retain(|request| !kept.contains_key(&request.cell.id));
     for request in requests.iter_mut().filter(|request| request.locked.is_none()) {
-        request.locked = locks.get(&digest(&request.cell.environment, 24)).cloned().flatten();
+        request.locked = locks.get(&request.cell.environment.key()).cloned().flatten();
     }
     run.info = crate::model::RunInfo { id: run.info.id, started: run.info.started, ..info };
     Ok((run, in_progress))

@@ -104,8 +104,7 @@ pub fn has_a_say(result: &CellResult) -> bool {
 
 /// A simulated pass fixes no real failure, and the reverse.
 pub fn are_comparable(old: &CellResult, new: &CellResult) -> bool {
-    has_a_say(old)
-        && (old.evidence == Some(Evidence::Simulated)) == (new.evidence == Some(Evidence::Simulated))
+    has_a_say(old) && old.is_simulated() == new.is_simulated()
 }
 
 fn gpu_unused(result: &CellResult) -> bool {
@@ -119,7 +118,7 @@ fn is_good(result: &CellResult) -> bool {
 
 impl<'a> Seen<'a> {
     fn host_name(self) -> Option<&'a str> {
-        Some(&self.record.hosts.get(self.result.host.as_ref()?)?.name)
+        Some(&self.record.host_of(self.result)?.name)
     }
 }
 

@@ -46,7 +46,7 @@ type Facts = BTreeMap<String, String>;
 pub fn between(old: Seen, new: Seen) -> Vec<Move> {
     let mut moves = Vec::new();
     // A cell that was never resolved has no packages, which is not to say that they went away.
-    let environments = environment(old).zip(environment(new));
+    let environments = old.record.environment_of(old.result).zip(new.record.environment_of(new.result));
     if let Some((old, new)) = environments.filter(|(old, new)| old != new) {
         moves.extend(packages(old, new));
         let facts = |input, of: fn(&Environment) -> Facts| differences(input, &of(old), &of(new));
@@ -68,10 +68,6 @@ pub fn between(old: Seen, new: Seen) -> Vec<Move> {
         moves.push(Move { input: Input::Other, name: "inputs".to_owned(), old, new });
     }
     moves
-}
-
-fn environment<'a>(seen: Seen<'a>) -> Option<&'a Environment> {
-    seen.record.environments.get(seen.result.environment.as_ref()?)
 }
 
 fn short(digest: &str) -> &str {
@@ -121,7 +117,7 @@ fn packages(old: &Environment, new: &Environment) -> Vec<Move> {
 }
 
 fn host_facts(seen: Seen) -> Option<Facts> {
-    let host = seen.record.hosts.get(seen.result.host.as_ref()?)?;
+    let host = seen.record.host_of(seen.result)?;
     let mut facts = named(host.facts(&seen.result.gpus));
     facts.extend(named([(HOST_NAME, host.name.clone())]));
     Some(facts)

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use super::{End, Job};
 use crate::environment::Prepared;
-use crate::model::digest;
 
 /// With less than this many rounds of cells in hand, a machine takes on another environment.
 const ROUNDS_IN_HAND: f64 = 2.0;
@@ -94,7 +93,7 @@ impl Board {
     pub fn add(&mut self, jobs: impl Iterator<Item = (Job, Vec<bool>)>) {
         let mut positions = HashMap::new();
         for (job, takers) in jobs {
-            let (environment, target) = (digest(&job.cell.environment, 24), job.cell.gfx.clone());
+            let (environment, target) = (job.cell.environment.key(), job.cell.gfx.clone());
             let lock = job.locked.as_ref().map(|locked| Arc::as_ptr(locked) as usize);
             let key = (environment.clone(), target.clone(), lock, takers.clone());
             let position = *positions.entry(key).or_insert_with(|| {

@@ -45,15 +45,7 @@ impl Gpus {
             .filter(|root| !root.is_empty())
             .map_or("/".into(), PathBuf::from);
         let root = std::path::absolute(&root).unwrap_or(root);
-        Gpus {
-            found: gpu::discover(&root),
-            root: Some(root),
-            leases: Leases::new(Leases::default_dir()),
-            keeper: None,
-            is_share: false,
-            cells_per_gpu,
-            health: Health::default(),
-        }
+        Gpus { found: gpu::discover(&root), root: Some(root), ..Gpus::simulated(&[], cells_per_gpu) }
     }
 
     pub fn simulated(targets: &[String], cells_per_gpu: u32) -> Gpus {

@@ -15,7 +15,7 @@ use super::gpus::Grant;
 use super::{End, Event, Job, Machine, Outcome, placements, probe};
 use crate::interrupt;
 use crate::memo::locked;
-use crate::model::{Gpu, digest};
+use crate::model::Gpu;
 use crate::runtime::Unsuitable;
 use crate::supervise::Ending;
 
@@ -74,7 +74,7 @@ impl<'a> Worker<'a> {
         recovered: &'a AtomicU64,
         events: Sender<Event>,
     ) -> Worker<'a> {
-        let remembered = placements::recall(machine.name());
+        let remembered = locked(&shared.board).seats[at].environments.clone();
         Worker {
             at,
             machine,
@@ -169,7 +169,7 @@ impl<'a> Worker<'a> {
                         Outcome { inputs: Some(inputs(job)), ..self.outcome(job, End::Unchanged) },
                     );
                 }
-                let environment = digest(&job.cell.environment, 24);
+                let environment = job.cell.environment.key();
                 if provisioner.runtime.system().contained && !self.remembered.contains(&environment) {
                     placements::remember(self.machine.name(), &environment);
                 }

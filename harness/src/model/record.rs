@@ -21,6 +21,16 @@ pub struct RunRecord {
     pub searches: Vec<Search>,
 }
 
+impl RunRecord {
+    pub fn host_of(&self, cell: &CellResult) -> Option<&Host> {
+        self.hosts.get(cell.host.as_ref()?)
+    }
+
+    pub fn environment_of(&self, cell: &CellResult) -> Option<&Environment> {
+        self.environments.get(cell.environment.as_ref()?)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunInfo {

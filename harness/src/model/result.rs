@@ -55,6 +55,10 @@ impl Verdict {
         !matches!(self, Verdict::Skipped | Verdict::Error)
     }
 
+    pub fn probe_ran(self) -> bool {
+        self.is_conclusive() && self != Verdict::Uninstallable
+    }
+
     /// Whether the software is at fault.
     pub fn is_failure(self) -> bool {
         self.is_conclusive() && self != Verdict::Pass
@@ -147,6 +151,14 @@ impl CellResult {
 
     pub fn is_reported(&self) -> bool {
         self.evidence == Some(Evidence::Reported)
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.evidence == Some(Evidence::Simulated)
+    }
+
+    pub fn is_unexpected_failure(&self) -> bool {
+        self.verdict.is_failure() && self.expected.is_none()
     }
 
     /// The only test by which anything may be shown as "works on this GPU".

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::failures::Failure;
-use super::hosts::{self, Facts};
+use super::hosts::Facts;
 use super::install::{Recipe, printable};
 use super::stacks::{self, Stack, Standing};
 use super::status::{self, State, Status};
@@ -131,7 +131,7 @@ impl Answer {
 
     fn show(&mut self, report: &Report, stack: &Stack, cure: Option<&Search>) {
         let (grid, cell) = (&report.grid, &report.record.cells[stack.witness]);
-        let host = hosts::host_of(report.record, cell);
+        let host = report.record.host_of(cell);
         self.date = Some(text::date(cell.started.unwrap_or(report.record.run.started)));
         self.driver = host.and_then(|host| host.driver.as_deref()).map(text::name);
         self.evidence = cell.evidence.map(status::evidence_name);

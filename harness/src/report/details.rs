@@ -101,8 +101,8 @@ pub fn write(
 
 impl<'a> Detail<'a> {
     fn new(report: &Report, cell: &'a CellResult) -> Detail<'a> {
-        let host = hosts::host_of(report.record, cell);
-        let environment = cell.environment.as_ref().and_then(|key| report.record.environments.get(key));
+        let host = report.record.host_of(cell);
+        let environment = report.record.environment_of(cell);
         let pairs = |map: &BTreeMap<String, String>| {
             map.iter().map(|(name, value)| (text::name(name), text::sentence(value))).collect()
         };

@@ -17,12 +17,8 @@ pub fn facts<const N: usize>(pairs: [(&str, Option<String>); N]) -> Facts {
     pairs.into_iter().filter_map(known).filter(|(_, value)| !value.is_empty()).collect()
 }
 
-pub fn host_of<'a>(record: &'a RunRecord, cell: &CellResult) -> Option<&'a Host> {
-    record.hosts.get(cell.host.as_ref()?)
-}
-
 pub fn host_name(record: &RunRecord, cell: &CellResult) -> String {
-    let name = host_of(record, cell).map(|host| &host.name).filter(|name| !name.is_empty());
+    let name = record.host_of(cell).map(|host| &host.name).filter(|name| !name.is_empty());
     let shown = text::name(name.or(cell.host.as_ref()).map_or("an unknown host", String::as_str));
     // Outputs that were published apart each have a host-1.
     let shared = record.hosts.values().filter(|host| Some(&host.name) == name).nth(1).is_some();
@@ -93,7 +89,8 @@ pub fn disagreements(record: &RunRecord, grid: &Grid) -> Vec<Disagreement> {
         for (side, cell) in sides.iter().enumerate() {
             let versions =
                 cell.versions.iter().map(|(name, version)| (text::name(name), text::name(version)));
-            let of_host = host_of(record, cell)
+            let of_host = record
+                .host_of(cell)
                 .map(|host| facts(host.facts(&cell.gpus).map(|(name, value)| (name, Some(value)))));
             for (fact, value) in of_host.into_iter().flatten().chain(versions) {
                 values.entry(fact).or_insert_with(|| ["unknown"; 2].map(String::from))[side] = value;

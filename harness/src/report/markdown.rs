@@ -275,7 +275,7 @@ fn verified(report: &Report) -> Vec<String> {
     {
         let cells: Vec<_> =
             real.iter().copied().filter(|cell| cell.gfx == *target && cell.host == *host).collect();
-        let facts = hosts::host_facts(hosts::host_of(record, cells[0]), &cells[0].gpus);
+        let facts = hosts::host_facts(record.host_of(cells[0]), &cells[0].gpus);
         let facts = text::listed(facts.iter().map(|(fact, value)| format!("{fact} {value}")), 6);
         let place = if cells[0].wants_gpu() { target.as_str() } else { "the CPU" };
         let facts = if facts.is_empty() { facts } else { format!(" Host: {facts}.") };

@@ -90,8 +90,7 @@ impl<'a> Stack<'a> {
         };
         let witness =
             *if standing == Standing::Broken { &failing } else { &working }.first().unwrap_or(&members[0]);
-        let environment =
-            cells[witness].environment.as_ref().and_then(|key| report.record.environments.get(key));
+        let environment = report.record.environment_of(&cells[witness]);
         let variables = members.iter().flat_map(|&result| cells[result].env.keys()).collect::<BTreeSet<_>>();
         let tweaks = variables.len() + environment.map_or(0, |environment| environment.setup.len());
         let results = members.iter().map(|&result| &grid.cells[result]).collect();

@@ -2,7 +2,6 @@
 
 use super::{CERTIFICATES, Repro, is_masked};
 use crate::knowledge::targets::version_of;
-use crate::model::Evidence;
 use crate::runtime::docker::DEFAULT_SHM_BYTES;
 use crate::shell::quote;
 
@@ -24,7 +23,7 @@ pub fn build(repro: &Repro, more: &str) -> Vec<String> {
 }
 
 fn needs_devices(repro: &Repro) -> bool {
-    repro.cell.wants_gpu() && repro.result.evidence != Some(Evidence::Simulated)
+    repro.cell.wants_gpu() && !repro.result.is_simulated()
 }
 
 /// The lines that start the container.

@@ -81,7 +81,7 @@ pub fn caveats(repro: &Repro) -> Vec<String> {
     if repro.result.environment.is_none() {
         caveats.push("The cell was not run here: its packages were resolved for this export.".to_owned());
     }
-    if repro.cell.wants_gpu() && repro.result.evidence == Some(Evidence::Simulated) {
+    if repro.cell.wants_gpu() && repro.result.is_simulated() {
         caveats.push("The cell's GPU was simulated, so no device is passed.".to_owned());
     }
     caveats.extend(

@@ -5,6 +5,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use serde::de::DeserializeOwned;
 
 use crate::interrupt;
 
@@ -41,6 +42,29 @@ impl Process {
         line.push(b'\n');
         self.input.write_all(&line)?;
         self.input.flush()
+    }
+
+    /// Sends a line of JSON, and reads the one that answers it. If the process ends first, the inner
+    /// error is its last line on stderr, if it wrote any.
+    pub fn ask<T: DeserializeOwned>(
+        &mut self,
+        question: &impl serde::Serialize,
+        patience: Duration,
+    ) -> Result<Result<T, Option<String>>> {
+        // If it has already ended, its output says why.
+        let _ = self.send_line(question);
+        let (mut lines, mut complaint) = (Lines::default(), Vec::new());
+        while let Some(chunk) = self.output.next(Some(Instant::now() + patience))? {
+            match chunk {
+                Chunk::Stderr(bytes) => complaint.extend(bytes),
+                Chunk::Stdout(bytes) => {
+                    if let Some(answer) = lines.push(&bytes).first() {
+                        return Ok(Ok(serde_json::from_slice(answer)?));
+                    }
+                }
+            }
+        }
+        Ok(Err(String::from_utf8_lossy(&complaint).lines().last().map(str::to_owned)))
     }
 }
 

@@ -16,10 +16,6 @@ use crate::verdict;
 /// A run with more different failures than this has a wider trouble than bisecting can find.
 pub(super) const MAX_SEARCHES: usize = 20;
 
-pub fn is_unexpected_failure(cell: &CellResult) -> bool {
-    cell.verdict.is_failure() && cell.expected.is_none()
-}
-
 /// Ties a run of steps to the run that they explain.
 pub(super) fn selection(run: &Run) -> String {
     format!("after {}", run.info.id)
@@ -39,7 +35,7 @@ pub fn explain_run(searcher: &Searcher, run: &Run) -> Result<Vec<Search>> {
     let answered = record.searches.iter().filter(|search| search.has_answer());
     let mut seen: HashSet<&Option<String>> = answered.map(|search| &search.signature).collect();
     let unexpected =
-        || record.cells.iter().filter(|cell| is_unexpected_failure(cell) && !flaky.contains(&cell.id));
+        || record.cells.iter().filter(|cell| cell.is_unexpected_failure() && !flaky.contains(&cell.id));
     for failure in unexpected().filter(|cell| seen.insert(&cell.signature)).take(MAX_SEARCHES) {
         let alike: Vec<&CellResult> =
             unexpected().filter(|cell| cell.signature == failure.signature).collect();

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::regression::{Side, between};
 use super::trials::avoids_gpu;
 use super::{Searcher, moved};
-use crate::model::{CellResult, Environment, Evidence, Search, Suspect, Verdict};
+use crate::model::{CellResult, Environment, Search, Suspect, Verdict};
 use crate::plan;
 
 pub const OUTSIDE: &str = "The same cell passes on one host and fails on another, so the cause is outside the \
@@ -38,7 +38,7 @@ pub fn compare(searcher: &Searcher, cell: &[usize], here: &CellResult, search: &
         *search =
             Search { answer: answer.to_owned(), suspects: [hosts, inside].concat(), blocked: false, ..found };
     }
-    search.simulated |= [good, bad].iter().any(|side| side.result.evidence == Some(Evidence::Simulated));
+    search.simulated |= [good, bad].iter().any(|side| side.result.is_simulated());
     Ok(())
 }
 
@@ -63,13 +63,12 @@ fn contradiction(searcher: &Searcher, cell: &[usize], here: &CellResult) -> Resu
     let pairs =
         firsts.iter().flat_map(|first| sides.iter().flat_map(move |other| [(first, other), (other, first)]));
     let contradicts = |(good, bad): &(&Side, &Side)| {
-        let is_simulated = |side: &Side| side.result.evidence == Some(Evidence::Simulated);
         let is_contained = |side: &Side| side.environment.as_ref().map(|found| found.image.is_some());
         good.result.verdict == Verdict::Pass
             && bad.result.verdict.is_failure()
             && !matches!(bad.result.verdict, Verdict::Flaky | Verdict::Uninstallable)
             && !avoids_gpu(&good.result, &bad.result)
-            && is_simulated(good) == is_simulated(bad)
+            && good.result.is_simulated() == bad.result.is_simulated()
             && is_contained(good).zip(is_contained(bad)).is_none_or(|(good, bad)| good == bad)
             // A failure that this host no longer has is over.
             && (here.verdict.is_failure() || good.host != bad.host)

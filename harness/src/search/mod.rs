@@ -17,7 +17,7 @@ use std::fs::File;
 
 use anyhow::{Context, Result};
 
-pub use self::after_run::{explain_run, is_unexpected_failure, with_searches};
+pub use self::after_run::{explain_run, with_searches};
 pub use self::bisect::bisect;
 pub use self::fix::fix;
 use self::regression::Side;

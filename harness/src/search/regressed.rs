@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::after_run::{MAX_SEARCHES, is_unexpected_failure};
+use super::after_run::MAX_SEARCHES;
 use super::regression::regression;
 use super::{Searcher, Side};
 use crate::diff::{self, Move, Nights, Seen};
@@ -69,7 +69,7 @@ fn find(searcher: &Searcher, run: &Run, record: &RunRecord) -> Result<Vec<Regres
         })
     };
     let is_open = |result: &&CellResult| {
-        is_unexpected_failure(result)
+        result.is_unexpected_failure()
             && !matches!(result.verdict, Verdict::Flaky | Verdict::Uninstallable)
             && !record.searches.iter().any(|search| search.is_about(result))
     };

@@ -23,8 +23,7 @@ pub struct Side {
 
 impl Side {
     pub fn of(record: &RunRecord, result: &CellResult) -> Side {
-        let environment = result.environment.as_ref().and_then(|key| record.environments.get(key));
-        let host = result.host.as_ref().and_then(|key| record.hosts.get(key));
+        let (environment, host) = (record.environment_of(result), record.host_of(result));
         Side { result: result.clone(), environment: environment.cloned(), host: host.cloned() }
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::Searcher;
 use super::cells::Cells;
 use crate::blame::{self, Options, Oracle, Outcome, Point, Report, Trial};
-use crate::model::{CellResult, DeviceUse, Evidence, Search, SearchStep, StepOutcome, Verdict};
+use crate::model::{CellResult, DeviceUse, Search, SearchStep, StepOutcome, Verdict};
 use crate::runner::{Request, Runner};
 
 /// Past this, more GPUs add runs and save hardly a batch.
@@ -192,10 +192,8 @@ impl<'a> Trials<'a> {
     pub fn add_steps(&self, search: &mut Search) {
         for Record { result, is_new, .. } in self.records.iter().filter(|record| record.is_step) {
             let outcome = self.step_outcome(result);
-            let probe_ran = result.verdict.is_conclusive() && result.verdict != Verdict::Uninstallable;
-            search.runs += usize::from(*is_new && probe_ran);
-            search.simulated |=
-                result.verdict.is_conclusive() && result.evidence == Some(Evidence::Simulated);
+            search.runs += usize::from(*is_new && result.verdict.probe_ran());
+            search.simulated |= result.verdict.is_conclusive() && result.is_simulated();
             let avoided = (result.verdict == Verdict::Pass && outcome != StepOutcome::Pass)
                 .then(|| "it kept off the GPU on which the failure happens".to_owned());
             search.steps.push(SearchStep {

@@ -6,9 +6,9 @@ use anyhow::Result;
 use rusqlite::OptionalExtension;
 
 use super::results::stored_parts;
-use super::{Purpose, Run, Store};
+use super::{Purpose, Run, Store, document_key};
 use crate::diff::{are_comparable, has_a_say};
-use crate::model::{CellResult, RunRecord, Verdict, digest};
+use crate::model::{CellResult, RunRecord, Verdict};
 use crate::secrets::Secrets;
 use crate::spec::CellSpec;
 
@@ -67,7 +67,7 @@ impl Store {
         let (spec, probe) = stored_parts(cell, secrets)?;
         Ok(Some(LastResult {
             result: serde_json::from_str(&detail)?,
-            is_of_same_spec: old_spec.zip(old_probe) == Some((digest(&spec, 16), digest(&probe, 16))),
+            is_of_same_spec: old_spec.zip(old_probe) == Some((document_key(&spec), document_key(&probe))),
         }))
     }
 }

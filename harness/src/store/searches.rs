@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::results::stored_parts;
-use super::{Run, Store};
-use crate::model::{CellResult, Search, digest};
+use super::{Run, Store, document_key};
+use crate::model::{CellResult, Search};
 use crate::secrets::Secrets;
 use crate::spec::CellSpec;
 
@@ -41,7 +41,7 @@ impl Store {
                  SELECT max(results.seq) FROM results JOIN runs ON runs.seq = run
                  WHERE cell = ? AND matrix = ? AND final AND (probe IS NULL OR probe = ?) GROUP BY host, verdict
              ) ORDER BY seq DESC",
-            (&cell.id, matrix, digest(&probe, 16)),
+            (&cell.id, matrix, document_key(&probe)),
         )
     }
 }

@@ -52,7 +52,7 @@ impl<'a> Table<'a> {
             passes: select(|cell| cell.verdict == Verdict::Pass && !cell.is_reported()),
             failures: select(|cell| cell.verdict.is_failure() && !cell.is_reported()),
             unopened: select(passed_without_opening_the_gpu),
-            simulated: select(|cell| cell.evidence == Some(Evidence::Simulated)),
+            simulated: select(CellResult::is_simulated),
             group_of,
             groups,
         }

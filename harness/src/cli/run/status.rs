@@ -33,8 +33,7 @@ impl Requirement {
     }
 
     fn is_met_by(&self, cell: &CellResult) -> bool {
-        let ran = cell.verdict.is_conclusive() && cell.verdict != Verdict::Uninstallable;
-        ran && cell.axes.get(&self.axis).is_some_and(|label| self.labels.contains(label))
+        cell.verdict.probe_ran() && cell.axes.get(&self.axis).is_some_and(|label| self.labels.contains(label))
     }
 }
 

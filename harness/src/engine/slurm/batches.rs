@@ -20,7 +20,7 @@ pub fn with_keys(jobs: Vec<Job>) -> Vec<(String, Job)> {
 /// Batches of at most `size` keys, each for one target. An environment is split only if it is too large for one.
 pub fn pack<'a>(jobs: impl Iterator<Item = (&'a String, &'a Job)>, size: usize) -> Vec<Vec<String>> {
     let mut jobs: Vec<_> =
-        jobs.map(|(key, job)| (&job.cell.gfx, digest(&job.cell.environment, 24), job.number, key)).collect();
+        jobs.map(|(key, job)| (&job.cell.gfx, job.cell.environment.key(), job.number, key)).collect();
     jobs.sort_unstable();
     let mut batches: Vec<Vec<String>> = Vec::new();
     for of_target in jobs.chunk_by(|a, b| a.0 == b.0) {

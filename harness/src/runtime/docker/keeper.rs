@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use bollard::models::ContainerCreateBody;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -16,7 +16,7 @@ use super::{Api, CALL_PATIENCE, Docker};
 use crate::gpu::lease::{FOLDER_NAME, Leases, PARENTS};
 use crate::gpu::{self, Discovery, Sysfs};
 use crate::memo::locked;
-use crate::runtime::{Chunk, Lines, Process};
+use crate::runtime::Process;
 
 const SCRIPT: &str = include_str!("../../../../containers/keeper.py");
 /// The keeper frees its GPUs after this much silence, as when the harness's machine loses power.
@@ -152,20 +152,11 @@ fn break_silences(keeper: &Weak<Keeper>) {
 
 impl Line {
     fn ask<T: DeserializeOwned>(&mut self, request: &Value) -> Result<T> {
-        // If it has already ended, its output says why.
-        let _ = self.process.send_line(request);
-        let (mut lines, mut complaint) = (Lines::default(), Vec::new());
-        while let Some(chunk) = self.process.output.next(Some(Instant::now() + CALL_PATIENCE))? {
-            match chunk {
-                Chunk::Stderr(bytes) => complaint.extend(bytes),
-                Chunk::Stdout(bytes) => {
-                    if let Some(answer) = lines.push(&bytes).first() {
-                        return Ok(serde_json::from_slice(answer)?);
-                    }
-                }
-            }
-        }
-        let complaint = String::from_utf8_lossy(&complaint);
-        bail!("the GPU keeper ended: {}", complaint.lines().last().unwrap_or("its engine or host went away"))
+        self.process.ask(request, CALL_PATIENCE)?.map_err(|last_words| {
+            anyhow!(
+                "the GPU keeper ended: {}",
+                last_words.as_deref().unwrap_or("its engine or host went away")
+            )
+        })
     }
 }
