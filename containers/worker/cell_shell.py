@@ -105,6 +105,7 @@ def _forward(outputs: dict[int, bytes], patience: float) -> bool:
 
 
 def _run(job: dict[str, Any], scratch: str) -> int:
+    supervise.write_hosts()
     supervise.enter_scratch(job, scratch)
     env = supervise.probe_env(job, scratch)
     tools = os.path.join(scratch, "bin")

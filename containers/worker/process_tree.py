@@ -27,10 +27,12 @@ def descendants() -> list[int]:
         if entry.isdigit():
             try:
                 with open(f"/proc/{entry}/stat", "rb", buffering=0) as file:
-                    state, parent = file.read(4096).rpartition(b")")[2].split(None, 2)[:2]
-            except (OSError, ValueError):
+                    fields = file.read(4096).rpartition(b")")[2].split()
+                state, parent, threads = fields[0], int(fields[1]), int(fields[17])
+            except (OSError, LookupError, ValueError):
                 continue
-            children.setdefault(int(parent), []).append((int(entry), state != b"Z"))
+            # A process whose first thread has ended looks like a zombie, and may still hold the GPU.
+            children.setdefault(parent, []).append((int(entry), state != b"Z" or threads > 1))
     found = list(children.get(1 if OWN_NAMESPACE else os.getpid(), ()))
     for pid, _ in found:
         found.extend(children.get(pid, ()))

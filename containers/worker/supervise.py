@@ -1,6 +1,7 @@
-"""Runs one probe or set-up step, and says exactly how it ended.
+"""Runs a probe or set-up step, and says exactly how it ended.
 
-The job is a JSON line on stdin. The probe's output goes to stderr, and our own JSON lines to stdout.
+A job is a JSON line on stdin. The probe's output goes to stderr, followed by the job's end mark, and our own
+JSON lines go to stdout. If the job asks us to stay, and leaves the container as it was, another may follow.
 When stdin closes the harness is gone or has cancelled, and the probe's whole tree is killed.
 """
 
@@ -16,6 +17,7 @@ import sys
 import time
 
 import process_tree
+import reuse
 from observe import Observer
 
 TYPE_CHECKING = False
@@ -127,10 +129,13 @@ def _signal_name(number: int) -> str:
         return f"SIG{number}"
 
 
-def enter_scratch(job: dict[str, Any], scratch: str) -> None:
+def write_hosts() -> None:
     if WRITE_HOSTS:
         with open("/etc/hosts", "w") as hosts:
             hosts.write(f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost ip6-localhost\n")
+
+
+def enter_scratch(job: dict[str, Any], scratch: str) -> None:
     for folder in ("home", "tmp", "work"):
         os.mkdir(os.path.join(scratch, folder))
     os.chdir(os.path.join(scratch, "work"))
@@ -140,15 +145,19 @@ def enter_scratch(job: dict[str, Any], scratch: str) -> None:
         os.chmod(name, 0o755)
 
 
-def _run(job: dict[str, Any], scratch: str) -> None:
+def _end_output(mark: str) -> None:
+    """Tells the harness that it has all the output, so that it need not wait for the container to stop."""
+    os.set_blocking(2, True)
+    os.write(2, mark.encode())
+
+
+def _run(job: dict[str, Any], scratch: str, woken: int) -> dict[str, object]:
+    """The JSON of `supervise::Ending`."""
     enter_scratch(job, scratch)
     env = probe_env(job, scratch)
     observer = Observer(scratch, env, job["gpu"])
     env.update(observer.extra_env())
 
-    woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
     started = time.monotonic()
     pid, not_started = _start(job["argv"], env)
     _say(event="started", pid=pid)
@@ -159,32 +168,56 @@ def _run(job: dict[str, Any], scratch: str) -> None:
     all_died = process_tree.kill_descendants()
     killed_by = os.WTERMSIG(status) if status is not None and os.WIFSIGNALED(status) else None
     disk = os.statvfs(scratch)
-    _say(
-        event="ended",
-        exit_code=os.WEXITSTATUS(status) if status is not None and os.WIFEXITED(status) else None,
-        signal=killed_by and _signal_name(killed_by),
-        timed_out=status is None,
-        out_of_memory=process_tree.OWN_NAMESPACE and status != 0 and _oom_kills() > 0,
-        not_started=not_started or None,
-        stuck=not all_died,
-        free_disk_bytes=disk.f_bavail * disk.f_frsize,
-        seconds=seconds,
-        runtime=observer.facts(),
-    )
+    return {
+        "exit_code": os.WEXITSTATUS(status) if status is not None and os.WIFEXITED(status) else None,
+        "signal": killed_by and _signal_name(killed_by),
+        "timed_out": status is None,
+        "out_of_memory": process_tree.OWN_NAMESPACE and status != 0 and _oom_kills() > 0,
+        "not_started": not_started or None,
+        "stuck": not all_died,
+        "free_disk_bytes": disk.f_bavail * disk.f_frsize,
+        "seconds": seconds,
+        "runtime": observer.facts(),
+    }
+
+
+def _serve(job: dict[str, Any], scratch: str) -> None:
+    woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    os.mkdir(scratch, 0o700)
+    write_hosts()
+    baseline = reuse.baseline(scratch) if job["stay"] else None
+    while True:
+        ending = _run(job, scratch, woken)
+        is_clean = ending["exit_code"] == 0 and not ending["stuck"] and _oom_kills() == 0
+        stays = bool(baseline and job["stay"] and is_clean and baseline.restore())
+        _end_output(job["end_mark"])
+        _say(event="ended", ending=ending, stays=stays)
+        line = sys.stdin.buffer.readline() if stays else b""
+        if not line.endswith(b"\n"):
+            return
+        job = json.loads(line)
+        os.mkdir(scratch, 0o700)
 
 
 def main() -> None:
     process_tree.adopt_orphans()
+    if os.path.exists("/dev/kfd"):
+        # The observer will need it. Before the task comes, it costs the GPU no time.
+        try:  # noqa: SIM105 - contextlib is slow to import
+            import ctypes  # noqa: F401
+        except ImportError:
+            pass
     line = sys.stdin.buffer.readline()
     if not line.endswith(b"\n"):
-        return
+        os._exit(0)
     job = json.loads(line)
     scratch = os.path.join(job["scratch"], f"gfxmatrix-{os.urandom(5).hex()}")
     for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
     try:
-        os.mkdir(scratch, 0o700)
-        _run(job, scratch)
+        _serve(job, scratch)
     except (EOFError, BrokenPipeError, KeyboardInterrupt):
         process_tree.kill_descendants()
     except Exception as error:

@@ -3,6 +3,7 @@
 mod apt_ensure;
 mod bisect;
 mod completions;
+mod containers;
 mod desk;
 mod environments;
 mod explain;

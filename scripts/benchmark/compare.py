@@ -36,6 +36,12 @@ def row(work: str, target: str, measured: str, is_met: bool) -> None:
     print(f"| {work} | {target} | {measured} | {'met' if is_met else '**missed**'} |", flush=True)
 
 
+def warm_rows(own: float, nox: float, alone: float, others: str = "") -> None:
+    work = f"24 cells, environments built: {own:.1f} s"
+    row(work, "no slower than nox", f"{nox:.1f} s, {nox / own:.2f}x{others}", own <= nox)
+    row(work, "at most 1.25x the bare probes", f"{alone:.1f} s, {own / alone:.2f}x", own <= 1.25 * alone)
+
+
 class Bench:
     def __init__(self, tools: Tools, work: Path, rounds: int) -> None:
         self.tools, self.work, self.rounds = tools, work, rounds
@@ -81,19 +87,38 @@ class Bench:
             row(work, "faster than nox", f"{nox:.1f} s, {nox / own:.2f}x", nox > own)
 
             own, docker, tox, nox, alone = self.medians([one.run for one in [*cold, bare]], [])
-            work = f"24 cells, environments built: {own:.1f} s"
-            others = f" (tox-uv {tox:.1f} s, the Dockerfiles {docker:.1f} s)"
-            row(work, "no slower than nox", f"{nox:.1f} s, {nox / own:.2f}x{others}", own <= nox)
-            row(
-                work,
-                "at most 1.25x the bare probes",
-                f"{alone:.1f} s, {own / alone:.2f}x",
-                own <= 1.25 * alone,
-            )
+            warm_rows(own, nox, alone, f" (tox-uv {tox:.1f} s, the Dockerfiles {docker:.1f} s)")
 
             assert isinstance(ours, Gfxmatrix)
             (again,) = self.medians([lambda: ours.run("--changed")], [])
             row("24 cells, `--changed`, nothing did", "under 1 s", f"{again:.2f} s", again < 1)
+
+    def warm(self) -> None:
+        with self.enter([Gfxmatrix, Nox, Bare], SMALL) as (ours, nox, bare):
+            ours.run()
+            nox.run()
+            warm_rows(*self.medians([ours.run, nox.run, bare.run], []))
+
+    def gpu(self) -> None:
+        """The probes only wait, as one does whose work is on the GPU, so any gap between them shows."""
+        cells, probe = 20, ["sleep", "1"]
+        with self.enter([Gfxmatrix], SMALL) as (ours,):
+            assert isinstance(ours, Gfxmatrix)
+            target = ours.make_up_gpu()
+            lines = ["[axes]", f"gfx = ['{target}']", "[axes.env]", f"N = {list(range(cells))}"]
+            (ours.folder / "gpu.toml").write_text("\n".join([*lines, "[probes.p]", f"command = {probe}"]))
+
+            def run(*flags: str) -> None:
+                ours.call(self.tools.gfxmatrix, "run", "gpu.toml", "--out", "out", *flags)
+
+            run("--only", "N=0")
+            own, alone = self.medians([run, lambda: [ours.call(*probe) for _ in range(cells)]], [])
+            row(
+                f"twenty 1 s probes on one GPU: {own:.1f} s",
+                "at most 1.1x the probes' own time",
+                f"{alone:.1f} s, {own / alone:.2f}x",
+                own <= 1.1 * alone,
+            )
 
     def genesis(self) -> None:
         with self.enter([Gfxmatrix, Tox], GENESIS) as both:
@@ -149,7 +174,8 @@ class Bench:
 
 
 def main() -> None:
-    parts = {"small": Bench.small, "genesis": Bench.genesis, "scale": Bench.scale}
+    whole = {"small": Bench.small, "gpu": Bench.gpu, "genesis": Bench.genesis, "scale": Bench.scale}
+    parts = {**whole, "warm": Bench.warm}
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("gfxmatrix", "peers", "work"):
         parser.add_argument(f"--{name}", type=Path, required=True)
@@ -164,7 +190,7 @@ def main() -> None:
         Tools(args.gfxmatrix.resolve(), args.peers.resolve(), args.image), args.work.resolve(), args.rounds
     )
     print("| Work | Target | Against | |\n|---|---|---|---|", flush=True)
-    for name in args.parts or parts:
+    for name in args.parts or whole:
         parts[name](bench)
 
 

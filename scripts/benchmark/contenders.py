@@ -98,6 +98,18 @@ class Gfxmatrix(Contender):
     def run(self, *flags: str) -> None:
         self.call(self.tools.gfxmatrix, "run", "matrix.toml", "--out", "out", "--jobs", str(JOBS), *flags)
 
+    def make_up_gpu(self) -> str:
+        """Gives the host one GPU, whose device nodes are /dev/null. Returns its target."""
+        root = self.folder / "sysroot"
+        node = root / "sys/class/kfd/kfd/topology/nodes/0"
+        node.mkdir(parents=True)
+        (node / "properties").write_text("simd_count 192\ngfx_target_version 110000\ndrm_render_minor 128\n")
+        (root / "dev/dri").mkdir(parents=True)
+        for device in ("kfd", "dri/renderD128"):
+            (root / "dev" / device).symlink_to(os.devnull)
+        self.env.update(GFXMATRIX_SYSROOT=str(root), GFXMATRIX_LEASES=str(self.folder / "leases"))
+        return "gfx1100"
+
     def in_cache(self, *words: str) -> str:
         mount = f"--volume={self.volume}:/cache"
         return self.call("docker", "run", "--rm", mount, "--workdir=/cache", self.tools.image, *words)

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{End, Job};
 use crate::environment::Prepared;
+use crate::model::CPU;
 
 /// With less than this many rounds of cells in hand, a machine takes on another environment.
 const ROUNDS_IN_HAND: f64 = 2.0;
@@ -37,6 +38,8 @@ struct Group {
     /// The hosts that were lost while the probe ran. Such a group has one job.
     strikes: Vec<String>,
     setbacks: usize,
+    /// How many of its jobs have been handed out, and not yet released.
+    running: usize,
 }
 
 /// A machine, as the board sees it.
@@ -50,6 +53,8 @@ pub struct Seat {
     pub presence: Presence,
     /// Whether it is running a cell that has a strike.
     pub has_suspect: bool,
+    /// Whether a CPU cell can hand its container on to the next of its group.
+    pub reuses_containers: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -107,6 +112,7 @@ impl Board {
                     readiness,
                     strikes: vec![],
                     setbacks: 0,
+                    running: 0,
                 });
                 self.groups.len() - 1
             });
@@ -247,12 +253,31 @@ impl Board {
     pub fn offer(&self, at: usize, busy: &[String]) -> Option<(usize, Job)> {
         // Suspects are kept apart, so that a cell that was merely beside the cause is cleared.
         let may_start = |group: &Group| group.strikes.is_empty() || !self.seats[at].has_suspect;
-        let (position, group) = self.open().find(|(_, group)| {
+        let mut ready = self.open().filter(|(_, group)| {
             matches!(group.readiness[at], Readiness::Ready(_))
                 && !busy.contains(&group.target)
                 && may_start(group)
-        })?;
+        });
+        let first = ready.next()?;
+        // A group that is under way has a container for its next job, so a new one is better spent elsewhere.
+        let is_served = self.seats[at].reuses_containers && first.1.target == CPU && first.1.running > 0;
+        let unserved = is_served.then(|| ready.find(|(_, group)| group.target == CPU && group.running == 0));
+        let (position, group) = unserved.flatten().unwrap_or(first);
         Some((position, group.jobs.front()?.clone()))
+    }
+
+    pub fn has_waiting(&self, group: usize) -> bool {
+        !self.groups[group].jobs.is_empty()
+    }
+
+    /// The job of this target that the machine would be offered after `skipped` others. It stays on the board.
+    pub fn upcoming(&self, at: usize, target: &str, skipped: usize) -> Option<(Job, Arc<Prepared>)> {
+        let ready = self.open().filter_map(|(_, group)| match &group.readiness[at] {
+            Readiness::Ready(prepared) if group.target == target => Some((group, prepared)),
+            _ => None,
+        });
+        let mut jobs = ready.flat_map(|(group, prepared)| group.jobs.iter().map(move |job| (job, prepared)));
+        jobs.nth(skipped).map(|(job, prepared)| (job.clone(), Arc::clone(prepared)))
     }
 
     /// The offered job; if another machine has taken that, the next, provided that it needs the same GPUs.
@@ -261,6 +286,7 @@ impl Board {
         let Readiness::Ready(prepared) = &group.readiness[at] else { return None };
         let job = group.jobs.pop_front_if(|next| next.cell.container == offered.cell.container)?;
         self.running += 1;
+        group.running += 1;
         self.seats[at].has_suspect |= !group.strikes.is_empty();
         Some(Assignment { group: position, job, prepared: Arc::clone(prepared) })
     }
@@ -268,6 +294,7 @@ impl Board {
     /// Ends an assignment. After a mishap the job waits again, or else this says how it ends.
     pub fn release(&mut self, at: usize, from: usize, job: &Job, mishap: Option<Mishap>) -> Option<End> {
         self.running -= 1;
+        self.groups[from].running -= 1;
         let from = &self.groups[from];
         self.seats[at].has_suspect &= from.strikes.is_empty();
         let mishap = mishap?;
@@ -282,6 +309,7 @@ impl Board {
             readiness: from.readiness.iter().map(afresh).collect(),
             strikes: from.strikes.clone(),
             setbacks: from.setbacks,
+            running: 0,
         };
         match mishap {
             Mishap::HostLost { during_probe: true } => group.strikes.push(self.seats[at].name.clone()),

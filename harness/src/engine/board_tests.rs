@@ -11,7 +11,7 @@ fn board(machines: usize, sizes: &[usize]) -> Board {
         Board::new((0..machines).map(|at| Seat { name: format!("h{at}"), ..Default::default() }).collect());
     let environments = sizes.iter().enumerate().flat_map(|(at, size)| std::iter::repeat_n(at, *size));
     board.add(environments.enumerate().map(|(number, environment)| {
-        let mut cell = CellSpec::default();
+        let mut cell = CellSpec { gfx: CPU.to_owned(), ..Default::default() };
         cell.environment.setup = vec![environment.to_string()];
         (Job { number, cell: Arc::new(cell), ..Default::default() }, vec![true; machines])
     }));
@@ -58,6 +58,27 @@ fn cells_that_went_down_together_are_tried_apart() {
     assert!(start(&mut board, 0).is_none());
     board.release(0, first.group, &first.job, None);
     assert!(start(&mut board, 0).is_some());
+}
+
+#[test]
+fn a_new_container_goes_to_a_group_that_has_none() {
+    for (reuses_containers, groups) in [(true, [0, 1, 0, 0, 1]), (false, [0, 0, 0, 1, 1])] {
+        let mut board = board(1, &[3, 2]);
+        board.seats[0].reuses_containers = reuses_containers;
+        while prepare(&mut board, 0).is_some() {}
+        assert_eq!(groups.map(|_| start(&mut board, 0).unwrap().group), groups);
+    }
+}
+
+#[test]
+fn looking_ahead_takes_no_job_and_sees_only_what_is_ready() {
+    let mut board = board(1, &[1, 1, 1]);
+    prepare(&mut board, 0);
+    prepare(&mut board, 0);
+    let upcoming = |target, skipped| board.upcoming(0, target, skipped).map(|(job, _)| job.number);
+    assert_eq!([0, 1, 2].map(|skipped| upcoming(CPU, skipped)), [Some(0), Some(1), None]);
+    assert_eq!(upcoming("gfx1100", 0), None);
+    assert_eq!(start(&mut board, 0).unwrap().job.number, 0);
 }
 
 proptest! {

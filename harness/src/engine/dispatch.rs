@@ -64,6 +64,7 @@ fn attend(worker: &Worker, load: &Load, wait_for_host: Duration) -> bool {
         None if !load.is_idle() => Presence::Away,
         None => {
             machine.main.reset();
+            worker.spares.discard_all();
             worker.recovered.store(health.outages, SeqCst);
             worker.board().welcome_back(worker.at);
             worker.emit(Event::Working(format!("{} answers again", machine.name())));
@@ -126,7 +127,7 @@ fn start_cells<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load)
         load.cells.fetch_add(1, SeqCst);
         load.cpu_cells.fetch_add(cpu, SeqCst);
         scope.spawn(move || {
-            worker.run_cell(assignment, grant);
+            worker.run_cells(scope, assignment, grant);
             load.cpu_cells.fetch_sub(cpu, SeqCst);
             load.cells.fetch_sub(1, SeqCst);
             worker.announce_change();

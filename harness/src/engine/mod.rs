@@ -12,6 +12,8 @@ mod pool;
 mod probe;
 pub mod shell;
 pub mod slurm;
+mod spares;
+mod turns;
 mod worker;
 
 use std::collections::BTreeMap;

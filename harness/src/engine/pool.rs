@@ -45,7 +45,8 @@ impl Pool {
         }
         let name = machine.name().to_owned();
         let environments = placements::recall(&name);
-        Seat { name, slots, environments, ..Default::default() }
+        let reuses_containers = machine.main.runtime.system().contained;
+        Seat { name, slots, environments, reuses_containers, ..Default::default() }
     }
 
     /// Whether each machine can take the job; or how it ends, if none can.

@@ -9,8 +9,8 @@ use super::log::Log;
 use super::{Job, Machine, Observation};
 use crate::environment::{Prepared, tools};
 use crate::model::{Host, digest};
-use crate::runtime::{Launch, Process, Role};
-use crate::spec::{CellSpec, Program};
+use crate::runtime::{Base, Devices, Launch, Process, Role, Runtime};
+use crate::spec::{CellSpec, Container, Program};
 use crate::supervise::{self, Task};
 use crate::template;
 
@@ -23,12 +23,43 @@ pub fn inputs(cell: &CellSpec, prepared: &Prepared, host: &Host) -> String {
     digest(&(environment, &cell.gfx, env, &cell.probe, &cell.container, cell.timeout_seconds, host.id()), 24)
 }
 
-/// Starts the supervisor, which waits for its task. So a container can start ahead of its turn.
+/// All that a cell's container is made from.
+#[derive(Clone, PartialEq)]
+pub struct Shape {
+    base: Base,
+    argv: Vec<String>,
+    container: Container,
+    devices: Devices,
+}
+
+impl Shape {
+    pub fn of(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Grant) -> Shape {
+        let cache = &machine.provisioner(cell).runtime.system().cache;
+        Shape {
+            base: prepared.base.clone(),
+            argv: tools::supervisor(&prepared.base_python, cache),
+            container: cell.container.clone(),
+            devices: machine.gpus.devices(grant),
+        }
+    }
+
+    /// Starts the supervisor, which waits for its task. So a container can start ahead of its turn.
+    pub fn start(&self, runtime: &dyn Runtime) -> Result<Process> {
+        let role = Role::Probe { container: &self.container, devices: &self.devices };
+        runtime.spawn(&Launch { base: &self.base, argv: self.argv.clone(), role })
+    }
+}
+
 pub fn start(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Grant) -> Result<Process> {
-    let runtime = &machine.provisioner(cell).runtime;
-    let argv = tools::supervisor(&prepared.base_python, &runtime.system().cache);
-    let role = Role::Probe { container: &cell.container, devices: &machine.gpus.devices(grant) };
-    runtime.spawn(&Launch { base: &prepared.base, argv, role })
+    Shape::of(machine, cell, prepared, grant).start(&*machine.provisioner(cell).runtime)
+}
+
+/// Whether the supervisor can tell all that the cell may leave in its container. With any `[container]`
+/// setting, the cell may reach more than it checks, or count on every byte of a limit.
+pub fn may_share_container(machine: &Machine, cell: &CellSpec) -> bool {
+    machine.provisioner(cell).runtime.system().contained
+        && !cell.wants_gpu()
+        && cell.container == Container::default()
 }
 
 pub fn run(
@@ -38,17 +69,31 @@ pub fn run(
     grant: &Grant,
     process: Process,
 ) -> Result<Observation> {
-    let task = task(machine, &job.cell, prepared, grant)?;
+    Ok(run_and_keep(machine, job, prepared, grant, process, false)?.0)
+}
+
+/// With `stay`, gives the supervisor back if the cell has left nothing in its container.
+pub fn run_and_keep(
+    machine: &Machine,
+    job: &Job,
+    prepared: &Prepared,
+    grant: &Grant,
+    process: Process,
+    stay: bool,
+) -> Result<(Observation, Option<Process>)> {
+    let task = Task { stay, ..task(machine, &job.cell, prepared, grant)? };
     let unwritable = || format!("cannot write {}", job.log.display());
     let mut log = Log::create(&job.log, &machine.secrets, job.cell.backend() != crate::model::CPU)
         .with_context(unwritable)?;
-    let ending = supervise::run(process, &task, &mut |bytes| log.push(bytes).with_context(unwritable));
+    let ended =
+        supervise::run_and_keep(process, &task, &mut |bytes| log.push(bytes).with_context(unwritable));
     let said = log.finish().with_context(unwritable);
     let steers =
         |name: &str| name.starts_with("HSA_OVERRIDE_GFX_VERSION") || name.ends_with("_VISIBLE_DEVICES");
     let mut image_env = prepared.base.env.clone();
     image_env.retain(|name, _| job.cell.wants_gpu() && steers(name) && !job.cell.env.contains_key(name));
-    Ok(Observation { ending: ending?, said: said?, image_env })
+    let (ending, kept) = ended?;
+    Ok((Observation { ending, said: said?, image_env }, kept))
 }
 
 fn with_paths(text: &str, prepared: &Prepared) -> String {
@@ -100,5 +145,6 @@ pub(super) fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, gran
         seconds: cell.timeout_seconds,
         gpu: cell.wants_gpu(),
         scratch: system.scratch.clone(),
+        stay: false,
     })
 }

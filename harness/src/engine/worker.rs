@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread::Scope;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,11 +13,15 @@ use jiff::Timestamp;
 use super::aftercare::Aftercare;
 use super::board::{Assignment, Board, Mishap};
 use super::gpus::Grant;
+use super::probe::Shape;
+use super::spares::Spares;
+use super::turns::Turns;
 use super::{End, Event, Job, Machine, Outcome, placements, probe};
+use crate::environment::Prepared;
 use crate::interrupt;
 use crate::memo::locked;
 use crate::model::Gpu;
-use crate::runtime::Unsuitable;
+use crate::runtime::{Process, Unsuitable};
 use crate::supervise::Ending;
 
 /// A host that shuts down may signal a probe a moment before its engine stops answering.
@@ -27,38 +32,13 @@ pub struct Shared {
     pub changed: Condvar,
 }
 
-/// Counts the probes that are running on one machine, against its limits.
-struct Turns {
-    /// Those that may still start: of any kind, and on the CPU.
-    free: Mutex<(usize, usize)>,
-    freed: Condvar,
-}
-
-impl Turns {
-    fn new(machine: &Machine) -> Turns {
-        Turns { free: Mutex::new((machine.all_cells(), machine.cpu_cells())), freed: Condvar::new() }
-    }
-
-    fn during<T>(&self, on_cpu: bool, work: impl FnOnce() -> T) -> T {
-        let cpu = usize::from(on_cpu);
-        let free = self.freed.wait_while(locked(&self.free), |free| free.0 == 0 || free.1 < cpu);
-        let mut free = free.unwrap_or_else(PoisonError::into_inner);
-        *free = (free.0 - 1, free.1 - cpu);
-        drop(free);
-        let done = work();
-        let mut free = locked(&self.free);
-        *free = (free.0 + 1, free.1 + cpu);
-        self.freed.notify_all();
-        done
-    }
-}
-
 pub struct Worker<'a> {
     pub at: usize,
     pub machine: &'a Machine,
     pub shared: &'a Shared,
     /// How many outages the machine has been reset after.
     pub recovered: &'a AtomicU64,
+    pub spares: Spares,
     changes: AtomicU64,
     /// The environments that earlier batches made here.
     remembered: HashSet<String>,
@@ -82,7 +62,8 @@ impl<'a> Worker<'a> {
             recovered,
             remembered,
             changes: AtomicU64::new(0),
-            turns: Turns::new(machine),
+            spares: Spares::default(),
+            turns: Turns::new(machine.all_cells(), machine.cpu_cells()),
             events,
         }
     }
@@ -202,17 +183,62 @@ impl<'a> Worker<'a> {
         !runtime.is_alive()
     }
 
-    pub fn run_cell(&self, Assignment { group, job, prepared }: Assignment, grant: Grant) {
-        let mut outcome = self.outcome(&job, End::Unchanged);
+    /// Starts a container for the cell that is likely to get these GPUs next.
+    fn start_spare<'s>(&'s self, scope: &'s Scope<'s, '_>, running: &Job, grant: &Grant) {
+        let (Some(gpu), runtime) = (grant.gpus.first(), &*self.machine.main.runtime) else { return };
+        let next = |promised| {
+            let (Job { cell, .. }, prepared) = self.board().upcoming(self.at, &gpu.target, promised)?;
+            let fits = self.machine.provisioner(&cell).runtime.system().contained
+                && cell.container.all_gpus == running.cell.container.all_gpus;
+            fits.then(|| Shape::of(self.machine, &cell, &prepared, grant))
+        };
+        if let Some((shape, deliver)) = self.spares.promise(gpu, next) {
+            // If it fails, the cell starts its own container, and so meets the error itself.
+            scope.spawn(move || _ = shape.start(runtime).map(|process| deliver.send(process).ok()));
+        }
+    }
+
+    fn supervisor_for(&self, job: &Job, prepared: &Prepared, grant: &Grant) -> anyhow::Result<Process> {
+        let shape = Shape::of(self.machine, &job.cell, prepared, grant);
+        let spare = grant.gpus.first().and_then(|gpu| self.spares.take(gpu, &shape));
+        spare.map_or_else(|| shape.start(&*self.machine.provisioner(&job.cell).runtime), Ok)
+    }
+
+    /// Runs the cell, then more of its group for as long as they leave its container as they found it.
+    pub fn run_cells<'s>(&'s self, scope: &'s Scope<'s, '_>, first: Assignment, grant: Grant) {
+        let mut kept = self.run_cell(scope, &first, grant, None);
+        while kept.is_some() && !interrupt::stopping() && !self.had_outage() {
+            let Some(next) = self.board().accept(first.group, self.at, &first.job) else { return };
+            kept = self.run_cell(scope, &next, Grant::default(), kept);
+        }
+    }
+
+    /// Returns its supervisor, if that can take another cell.
+    fn run_cell<'s>(
+        &'s self,
+        scope: &'s Scope<'s, '_>,
+        &Assignment { group, ref job, ref prepared }: &Assignment,
+        grant: Grant,
+        inherited: Option<Process>,
+    ) -> Option<Process> {
+        let mut outcome = self.outcome(job, End::Unchanged);
         outcome.gpus.clone_from(&grant.gpus);
-        let mut during_probe = false;
-        let observed = probe::start(self.machine, &job.cell, &prepared, &grant).and_then(|process| {
+        let (mut during_probe, mut kept) = (false, None);
+        let process = inherited.map_or_else(|| self.supervisor_for(job, prepared, &grant), Ok);
+        let observed = process.and_then(|process| {
             self.turns.during(!job.cell.wants_gpu(), || {
                 anyhow::ensure!(!interrupt::stopping(), "interrupted");
                 anyhow::ensure!(!self.had_outage(), "the host was lost");
                 (outcome.started, during_probe) = (Timestamp::now(), true);
                 self.emit(Event::Started(job.number));
-                let observed = probe::run(self.machine, &job, &prepared, &grant, process);
+                self.start_spare(scope, job, &grant);
+                let stay =
+                    probe::may_share_container(self.machine, &job.cell) && self.board().has_waiting(group);
+                let ran = probe::run_and_keep(self.machine, job, prepared, &grant, process, stay);
+                let observed = ran.map(|(observation, process)| {
+                    kept = process;
+                    observation
+                });
                 // Before the turn passes on, so that the next cell does not seem to have been running.
                 let is_lost = match &observed {
                     Ok(observation) => self.fell_with_its_host(&observation.ending),
@@ -223,8 +249,12 @@ impl<'a> Worker<'a> {
         });
         if let Ok(Some(observed)) = &observed {
             let say = |step: &str| self.emit(Event::Working(self.machine.secrets.redact(step)));
-            Aftercare { machine: self.machine, job: &job, prepared: &prepared, grant: &grant, say: &say }
-                .follow(observed);
+            Aftercare { machine: self.machine, job, prepared, grant: &grant, say: &say }.follow(observed);
+        }
+        let exited = matches!(&observed, Ok(Some(Ok(seen))) if seen.ending.exit_code.is_some());
+        if !exited && !grant.gpus.is_empty() {
+            // A crash can take a device away, which only a new container's start would notice.
+            self.spares.discard_all();
         }
         drop(grant);
         let lost = Mishap::HostLost { during_probe };
@@ -234,11 +264,11 @@ impl<'a> Worker<'a> {
             Err(_) if self.is_lost() => (None, Some(lost)),
             Ok(Some(Err(error))) | Err(error) => (None, Some(Mishap::Failed(self.end_of(&error)))),
         };
-        let given_up = self.board().release(self.at, group, &job, mishap);
-        let Some(end) = end.or(given_up) else { return };
-        outcome.end = end;
-        outcome.inputs = outcome.host.as_ref().map(|host| probe::inputs(&job.cell, &prepared, host));
+        let given_up = self.board().release(self.at, group, job, mishap);
+        outcome.end = end.or(given_up)?;
+        outcome.inputs = outcome.host.as_ref().map(|host| probe::inputs(&job.cell, prepared, host));
         outcome.environment = Some(Arc::clone(&prepared.environment));
-        self.finish(&job, outcome);
+        self.finish(job, outcome);
+        kept
     }
 }

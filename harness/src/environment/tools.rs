@@ -30,6 +30,7 @@ pub static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
         "worker/interpreter.py",
         "worker/observe.py",
         "worker/process_tree.py",
+        "worker/reuse.py",
         "worker/stream_folder.py",
         "worker/supervise.py",
         "worker/uploads.py",

@@ -97,7 +97,7 @@ pub struct System {
 }
 
 /// What an environment is built over.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Base {
     /// The image as the matrix named it; null for the host's own system.
     pub image: Option<Image>,
@@ -133,7 +133,7 @@ pub enum Role<'a> {
     Probe { container: &'a Container, devices: &'a Devices },
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Devices {
     /// The path on the host, then the path in the container.
     pub nodes: Vec<(String, String)>,

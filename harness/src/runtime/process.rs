@@ -1,7 +1,7 @@
 //! A running process, whichever runtime started it.
 
 use std::io::{self, Read, Write};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TryRecvError, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -84,6 +84,11 @@ impl Output {
                 Err(RecvTimeoutError::Timeout) => {}
             }
         }
+    }
+
+    /// Whether it is open and has nothing to read. What there was to read is lost.
+    pub fn is_silent(&self) -> bool {
+        matches!(self.0.try_recv(), Err(TryRecvError::Empty))
     }
 
     /// Its stdout as one stream. If that ends after words on stderr, their last line is the error.

@@ -2,8 +2,10 @@
 
 use std::io::{self, Write};
 use std::pin::Pin;
+use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bollard::container::LogOutput;
@@ -16,6 +18,8 @@ use super::{Api, CALL_PATIENCE, Docker};
 use crate::runtime::{Chunk, Process};
 
 pub const SCRATCH: &str = "/tmp";
+/// How long a container may take to stop by itself, which costs the host less than to kill it.
+const STOP_PATIENCE: Duration = Duration::from_millis(500);
 
 impl Docker {
     /// Returns the container's name too.
@@ -32,7 +36,9 @@ pub(super) fn start(
     let client = &api.client;
     // Named by us, so that it can be removed even if the answer to its creation is lost.
     let name = format!("gfxmatrix-{}", crate::model::unique_id());
-    let guard = Removal { api: Arc::clone(api), name: name.clone(), removals: Arc::clone(removals) };
+    let (attachment, detached) = channel();
+    let (removals, detached) = (Arc::clone(removals), Some(detached));
+    let guard = Removal { api: Arc::clone(api), name: name.clone(), removals, detached };
     let named = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
     api.wait(CALL_PATIENCE, client.create_container(Some(named), body))
         .context("cannot create a container")?;
@@ -53,6 +59,7 @@ pub(super) fn start(
     let (sender, output) = Process::channel();
     let (executor, pulse) = (api.executor.handle().clone(), Arc::clone(&api.pulse));
     std::thread::spawn(move || {
+        let _attachment = attachment;
         while let Some(Some(Ok(frame))) = executor.block_on(pulse.while_up(attached.output.next())) {
             let chunk = match frame {
                 LogOutput::StdErr { message } => Chunk::Stderr(message.into()),
@@ -83,6 +90,13 @@ impl Write for Input {
     }
 }
 
+impl Drop for Input {
+    /// The connection stays open for the output, so dropping our half of it tells the process nothing.
+    fn drop(&mut self) {
+        let _ = self.api.wait(STOP_PATIENCE, async { Ok(self.stream.shutdown().await?) });
+    }
+}
+
 /// Removals run beside the next cell, and are waited for before the harness ends.
 #[derive(Default)]
 pub struct Removals(Mutex<Vec<JoinHandle<()>>>);
@@ -104,6 +118,8 @@ struct Removal {
     api: Arc<Api>,
     name: String,
     removals: Arc<Removals>,
+    /// Closes with the container's output.
+    detached: Option<Receiver<()>>,
 }
 
 impl Drop for Removal {
@@ -111,7 +127,11 @@ impl Drop for Removal {
         let (api, name) = (Arc::clone(&self.api), std::mem::take(&mut self.name));
         let mut threads = crate::memo::locked(&self.removals.0);
         threads.retain(|thread| !thread.is_finished());
-        threads.push(std::thread::spawn(move || remove(&api, &name)));
+        let detached = self.detached.take();
+        threads.push(std::thread::spawn(move || {
+            let _ = detached.map(|detached| detached.recv_timeout(STOP_PATIENCE));
+            remove(&api, &name);
+        }));
     }
 }
 
