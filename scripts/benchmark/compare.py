@@ -97,7 +97,8 @@ class Bench:
         with self.enter([Gfxmatrix, Nox, Bare], SMALL) as (ours, nox, bare):
             ours.run()
             nox.run()
-            warm_rows(*self.medians([ours.run, nox.run, bare.run], []))
+            own, peer, alone = self.medians([ours.run, nox.run, bare.run], [])
+            warm_rows(own, peer, alone)
 
     def gpu(self) -> None:
         """The probes only wait, as one does whose work is on the GPU, so any gap between them shows."""
