@@ -10,6 +10,9 @@ use crate::support::slurm::Cluster;
 use crate::support::wheels::Wheel;
 use crate::support::{Project, Ran, docker, is_running, wait_until};
 
+mod limits;
+mod nodes;
+
 const TARGETS: &str = "[targets]
 gfx942 = { partition = 'main', constraint = 'mi300', gres = 'gpu:second:1' }
 gfx1151 = { constraint = 'halo' }
@@ -36,7 +39,11 @@ struct Lab {
 
 impl Lab {
     fn new(site: &str) -> Lab {
-        let (cluster, project) = (Cluster::start(), Project::new());
+        Lab::on(Cluster::start(), site)
+    }
+
+    fn on(cluster: Cluster, site: &str) -> Lab {
+        let project = Project::new();
         project.write("site.toml", format!("spool = 'my spool%j'\n{}{site}", cluster.setup()));
         Lab { cluster, project }
     }

@@ -61,6 +61,7 @@ impl EngineArgs {
             default_image: self.default_image.clone(),
             pull: self.pull,
             patience: self.host_timeout,
+            is_inside_job: self.is_inside_job,
             name,
         };
         let docker = Docker::connect(endpoint, options)?;

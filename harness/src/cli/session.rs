@@ -72,6 +72,9 @@ pub struct EngineArgs {
     /// How many cells may share one GPU
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=64))]
     pub cells_per_gpu: u32,
+    /// Whether the engine runs inside a Slurm job
+    #[arg(skip)]
+    pub is_inside_job: bool,
 }
 
 fn target(text: &str) -> Result<String, &'static str> {

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::ValueEnum;
 
+use super::output;
 use super::session::{EngineArgs, World};
-use crate::engine::slurm::{Site, Slurm, node};
+use crate::engine::slurm::{Site, Slurm, node, podman};
 use crate::exit::Exit;
 use crate::secrets::Secrets;
 
@@ -16,14 +17,24 @@ pub struct Args {
     spool: PathBuf,
     /// The batch that the array's first task runs
     first: usize,
+    /// Run Podman's service in the job, and use --host only if that fails
+    #[arg(long)]
+    start_podman: bool,
     #[command(flatten)]
     engine: EngineArgs,
 }
 
-pub fn execute(args: Args) -> Result<Exit> {
-    let world = World::new(&args.engine);
-    let connect = |secrets| args.engine.machine(world.index(), &world.secrets(secrets));
-    node::run(&args.spool, args.first, !args.engine.simulate.is_empty(), connect)?;
+pub fn execute(Args { spool, first, start_podman, mut engine }: Args) -> Result<Exit> {
+    let simulated = !engine.simulate.is_empty();
+    let mut service = None;
+    node::run(&spool, first, simulated, |secrets| {
+        service = start_podman.then(podman::Service::start).transpose()?.flatten();
+        if let Some(service) = &service {
+            (engine.host, engine.is_inside_job) = (vec![service.address()], true);
+        }
+        let world = World::new(&engine);
+        engine.machine(world.index(), &world.secrets(secrets))
+    })?;
     Ok(if crate::interrupt::requested() { Exit::Interrupted } else { Exit::Success })
 }
 
@@ -41,6 +52,7 @@ impl EngineArgs {
             ("cells-per-gpu", Some(self.cells_per_gpu.to_string())),
         ];
         let flags = passed_on.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
-        Slurm::connect(self.slurm_site()?, flags.collect(), Arc::clone(secrets))
+        let warn = |problem: &str| output::message(format_args!("warning: {problem}"));
+        Slurm::connect(self.slurm_site()?, flags.collect(), Arc::clone(secrets), &warn)
     }
 }

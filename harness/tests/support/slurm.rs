@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
+use super::engines::{ensure_packages, free_port};
 use super::topology::write_sysroot;
 use super::{Project, Ran, repository, wait_until};
 
@@ -17,18 +18,26 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Cluster {
+        Cluster::with("")
+    }
+
+    /// `more` goes at the end of slurm.conf. If it names the accounting daemon, that is started too.
+    pub fn with(more: &str) -> Cluster {
         static INSTALLED: OnceLock<Ran> = OnceLock::new();
         INSTALLED.get_or_init(|| {
             let mut install = Command::new(repository().join("scripts/apt-ensure"));
             Ran::of(install.args(["slurmctld", "slurmd", "slurm-client", "munge"])).exits(0)
         });
         let mut cluster = Cluster { folder: Project::new(), daemons: BTreeMap::new() };
-        cluster.configure();
+        cluster.configure(more);
         let dir = cluster.dir();
         let files =
             ["key", "pid", "seed", "log"].map(|file| format!("--{file}-file={dir}munge.{file}")).join(" ");
         cluster.spawn("munge", &format!("munged --foreground --force --socket={dir}munge.socket {files}"));
         wait_until("munge's socket", || cluster.folder.path("munge.socket").exists());
+        if more.contains("accounting_storage/slurmdbd") {
+            cluster.start_accounting();
+        }
         cluster.spawn("controller", "slurmctld -D");
         wait_until("the controller", || cluster.ask("scontrol ping").contains("UP"));
         cluster.spawn("a", "slurmd -D -N a");
@@ -41,7 +50,7 @@ impl Cluster {
         self.folder.path("").display().to_string()
     }
 
-    fn configure(&self) {
+    fn configure(&self, more: &str) {
         let (folder, dir) = (&self.folder, self.dir());
         std::fs::set_permissions(&dir, PermissionsExt::from_mode(0o755)).unwrap();
         let key = Ran::of(Command::new("/usr/sbin/mungekey").arg(format!("--keyfile={dir}munge.key")));
@@ -68,9 +77,38 @@ impl Cluster {
              PreemptType=preempt/partition_prio\nPreemptMode=CANCEL
              NodeName=a {node} Port={a} Features=mi300 Gres=gpu:first:1,gpu:second:1
              NodeName=b {node} Port={b} Features=halo Gres=gpu:only:1
-             PartitionName=main Nodes=a,b Default=YES\nPartitionName=urgent Nodes=a,b PriorityTier=9\n"
+             PartitionName=main Nodes=a,b Default=YES\nPartitionName=urgent Nodes=a,b PriorityTier=9\n{more}\n"
         );
         folder.write("slurm.conf", config.lines().flat_map(|line| [line.trim(), "\n"]).collect::<String>());
+    }
+
+    /// MariaDB, on a socket only, and slurmdbd. Only root can start them.
+    fn start_accounting(&mut self) {
+        ensure_packages("slurmdbd mariadb-server-core mariadb-client-core");
+        let (dir, port) = (self.dir(), free_port());
+        let database = format!("--no-defaults --user=root --datadir={dir}database");
+        self.tell(&format!("mariadb-install-db {database} --skip-test-db"));
+        let socket = self.folder.path("database.socket");
+        self.spawn(
+            "database",
+            &format!("mariadbd {database} --skip-networking --socket={}", socket.display()),
+        );
+        wait_until("the database", || socket.exists());
+        let own = format!(
+            "DbdHost=localhost\nDbdPort={port}\nCommunicationParameters=NoInAddrAny\nSlurmUser=root\n\
+             AuthInfo=socket={dir}munge.socket\nPidFile={dir}accounting.pid\nStorageUser=root\n\
+             StorageType=accounting_storage/mysql\nStorageHost=localhost\n"
+        );
+        self.folder.write("slurmdbd.conf", own);
+        std::fs::set_permissions(self.folder.path("slurmdbd.conf"), PermissionsExt::from_mode(0o600))
+            .unwrap();
+        let reach = format!(
+            "AccountingStorageHost=localhost\nAccountingStoragePort={port}\nAccountingStoragePass={dir}munge.socket\n"
+        );
+        self.folder.write("slurm.conf", self.folder.read("slurm.conf") + &reach);
+        self.spawn("accounting", "slurmdbd -D");
+        wait_until("slurmdbd", || self.ask("sacctmgr -n show qos").contains("normal"));
+        self.tell("sacctmgr -i add cluster test");
     }
 
     fn spawn(&mut self, name: &'static str, daemon: &str) {
@@ -92,6 +130,7 @@ impl Cluster {
         let words = shlex::split(line).unwrap();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).current_dir(self.dir());
+        command.env("MYSQL_UNIX_PORT", self.folder.path("database.socket"));
         self.aim(command)
     }
 

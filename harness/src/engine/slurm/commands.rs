@@ -4,11 +4,16 @@ use std::collections::HashMap;
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
+use super::refusal::{Pace, Refusal, SBATCH_SLEEPS};
 use super::spool::Spool;
+use crate::interrupt;
 
 const PATIENCE: Duration = Duration::from_secs(120);
+const TICK: Duration = Duration::from_millis(100);
+/// Longer than a backup controller usually waits before it takes over.
+const FAILOVER_PATIENCE: Duration = Duration::from_secs(180);
 /// Longer than Slurm's usual wait between SIGTERM and SIGKILL.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(45);
 /// These would hide our jobs, make `sbatch` wait, or pass for a grant on the node.
@@ -23,7 +28,9 @@ const DROPPED_VARIABLES: [&str; 7] = [
 ];
 
 fn run(program: &str, args: &[String], input: &str) -> Result<String> {
-    let mut command = duct::cmd(program, args).stdin_bytes(input).stdout_capture().stderr_capture();
+    let errors = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
+    let complaint = || String::from_utf8_lossy(&std::fs::read(&errors).unwrap_or_default()).into_owned();
+    let mut command = duct::cmd(program, args).stdin_bytes(input).stdout_capture().stderr_path(errors.path());
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
         if DROPPED_VARIABLES.iter().any(|start| name.starts_with(start)) {
             command = command.env_remove(name);
@@ -35,15 +42,25 @@ fn run(program: &str, args: &[String], input: &str) -> Result<String> {
         Ok(())
     });
     let hint = "hint: --engine slurm needs Slurm's commands; run it on a login node";
-    let handle =
-        command.start().map_err(|error| anyhow::anyhow!("cannot start {program}: {error}\n{hint}"))?;
-    let Some(output) = handle.wait_timeout(PATIENCE)? else {
-        handle.kill()?;
-        bail!("{program} timed out");
+    let handle = command.start().map_err(|error| anyhow!("cannot start {program}: {error}\n{hint}"))?;
+    let failure = |said: String| anyhow!("{program} failed: {}", said.trim().replace('\n', "; "));
+    let began = Instant::now();
+    let output = loop {
+        if let Some(output) = handle.wait_timeout(TICK)? {
+            break output;
+        }
+        // It would offer the same array again and again, where a smaller one may fit.
+        if complaint().contains(SBATCH_SLEEPS) {
+            handle.kill()?;
+            return Err(failure(complaint()));
+        }
+        if began.elapsed() > PATIENCE {
+            handle.kill()?;
+            bail!("{program} timed out");
+        }
     };
     if !output.status.success() {
-        let said = [&output.stderr, &output.stdout].map(|bytes| String::from_utf8_lossy(bytes)).concat();
-        bail!("{program} failed: {}", said.trim().replace('\n', "; "));
+        return Err(failure(complaint() + &String::from_utf8_lossy(&output.stdout)));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
@@ -54,8 +71,29 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn ask() -> Result<Cluster> {
-        Ok(Cluster::from_config(&run("scontrol", &["show".into(), "config".into()], "")?))
+    /// Waits out a restart or a failover of the controller, but no longer than `max_wait`.
+    pub fn ask(max_wait: Option<Duration>, warn: &dyn Fn(&str)) -> Result<Cluster> {
+        let patience = max_wait.unwrap_or(Duration::MAX).min(FAILOVER_PATIENCE);
+        let (began, mut pace) = (Instant::now(), Pace::default());
+        loop {
+            let error = match run("scontrol", &["show".into(), "config".into()], "") {
+                Ok(config) => return Ok(Cluster::from_config(&config)),
+                Err(error) => format!("{error:#}"),
+            };
+            if Refusal::of(&error) == Refusal::Final || began.elapsed() > patience {
+                bail!(error);
+            }
+            if pace.refusal.is_none() {
+                warn(&format!("{error}; trying again for {}", humantime::format_duration(patience)));
+            }
+            pace.refused(Refusal::Transient, &error, 1, Instant::now());
+            while !pace.is_due(Instant::now()) {
+                if interrupt::requested() {
+                    bail!(error);
+                }
+                std::thread::sleep(TICK);
+            }
+        }
     }
 
     pub fn from_config(config: &str) -> Cluster {
@@ -87,11 +125,6 @@ impl Cluster {
         let id = id.with_context(|| format!("sbatch gave no job id, but said: {}", said.trim()))?;
         Ok((0..count).map(|task| if is_array { format!("{id}_{task}") } else { id.to_string() }).collect())
     }
-}
-
-/// Whether a submission failed only because the controller was away.
-pub fn is_passing(error: &str) -> bool {
-    ["Unable to contact", "timed out", "temporarily"].iter().any(|words| error.contains(words))
 }
 
 pub struct Status {

@@ -4,7 +4,11 @@
 mod batches;
 mod commands;
 mod grant;
+mod memory;
 pub mod node;
+pub mod podman;
+mod refusal;
+mod script;
 mod site;
 mod spool;
 #[cfg(test)]
@@ -37,11 +41,17 @@ pub struct Slurm {
 
 impl Slurm {
     /// `flags` are the engine flags that hold on every node.
-    pub fn connect(site: Site, flags: Vec<String>, secrets: Arc<Secrets>) -> Result<Slurm> {
+    pub fn connect(
+        site: Site,
+        flags: Vec<String>,
+        secrets: Arc<Secrets>,
+        warn: &dyn Fn(&str),
+    ) -> Result<Slurm> {
         let program: PathBuf = site.program.clone().map_or_else(std::env::current_exe, Ok)?;
         let start = [program.to_string_lossy().into_owned(), node::SUBCOMMAND.to_owned()];
         let node_command = start.into_iter().chain(site.runtime_flags()).chain(flags).collect();
-        Ok(Slurm { cluster: Cluster::ask()?, site, node_command, secrets, unwatched: Mutex::default() })
+        let cluster = Cluster::ask(site.max_wait, warn)?;
+        Ok(Slurm { cluster, site, node_command, secrets, unwatched: Mutex::default() })
     }
 
     fn keep(&self, spool: &Spool, jobs: Vec<Job>) -> Handle {

@@ -1,6 +1,6 @@
 //! One batch, on the node that Slurm gave it.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 
 use super::grant::{Variables, granted};
+use super::memory::OomCounter;
 use super::spool::{News, Order, Spool};
 use crate::engine::{End, Engine, Event, Machine, Outcome, Pool};
 use crate::interrupt;
@@ -24,6 +25,7 @@ pub const SUBCOMMAND: &str = "slurm-batch";
 const HOLD: Duration = Duration::from_secs(1);
 const HOLD_AFTER_A_KILL: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(50);
+const OUT_OF_MEMORY: &str = "the job ran out of memory; add --mem to `sbatch` in the site file";
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok()
@@ -43,7 +45,16 @@ pub fn run(
     let node =
         variable("SLURMD_NODENAME").context("this command is for Slurm to run; use `run --engine slurm`")?;
     let order = spool.take_order(batch)?;
-    let mut teller = Teller { spool: &spool, batch, node, told: 0, continued: Arc::default(), woke: None };
+    let root = variable("GFXMATRIX_SYSROOT").filter(|root| !root.is_empty()).unwrap_or("/".to_owned());
+    let mut teller = Teller {
+        spool: &spool,
+        batch,
+        node,
+        told: 0,
+        continued: Arc::default(),
+        woke: None,
+        oom_counter: OomCounter::of_this_job(Path::new(&root)),
+    };
     signal_hook::flag::register(signal_hook::consts::SIGCONT, Arc::clone(&teller.continued))?;
     match connect(order.secrets.clone()).and_then(|machine| fit(machine, &order, simulated, spool.choices()))
     {
@@ -123,6 +134,7 @@ struct Teller<'a> {
     continued: Arc<AtomicBool>,
     /// When the job last came back from being suspended.
     woke: Option<Timestamp>,
+    oom_counter: OomCounter,
 }
 
 impl Teller<'_> {
@@ -133,12 +145,23 @@ impl Teller<'_> {
 
     fn pass_on(&mut self, events: Receiver<Event>, keys: &[String]) -> Result<()> {
         let mut held: VecDeque<(Instant, usize, Box<Outcome>)> = VecDeque::new();
+        let mut kills_at_start = HashMap::new();
         while !interrupt::requested() {
+            // Read before the wait, since a cell may be killed before its start is heard of.
+            let kills_before = self.oom_counter.kills();
             match events.recv_timeout(TICK) {
                 Ok(Event::Working(step)) => self.tell(News::Working(format!("{step} on {}", self.node)))?,
-                Ok(Event::Started(job)) => self.tell(News::Started(keys[job].clone()))?,
-                Ok(Event::Finished(job, outcome)) => {
+                Ok(Event::Started(job)) => {
+                    kills_at_start.entry(job).or_insert(kills_before);
+                    self.tell(News::Started(keys[job].clone()))?
+                }
+                Ok(Event::Finished(job, mut outcome)) => {
                     let was_killed = matches!(signal_of(&outcome), Some("SIGTERM" | "SIGKILL"));
+                    // The victim may have been the probe, a child of it, or an installer.
+                    let ran_out = self.oom_counter.kills() > kills_at_start.remove(&job).unwrap_or(0);
+                    if ran_out && ended_badly(&outcome.end) {
+                        outcome.end = End::Error(OUT_OF_MEMORY.to_owned());
+                    }
                     held.push_back((
                         Instant::now() + if was_killed { HOLD_AFTER_A_KILL } else { HOLD },
                         job,
@@ -169,9 +192,6 @@ impl Teller<'_> {
         let End::Ran(observation) = &outcome.end else { return };
         if observation.ending.timed_out && self.woke.is_some_and(|woke| woke > outcome.started) {
             outcome.end = End::Error("Slurm suspended the job while the probe's time ran".to_owned());
-        } else if signal_of(outcome) == Some("SIGKILL") && job_ran_out_of_memory() {
-            outcome.end =
-                End::Error("the job ran out of memory; add --mem to `sbatch` in the site file".to_owned());
         }
     }
 }
@@ -181,15 +201,10 @@ fn signal_of(outcome: &Outcome) -> Option<&str> {
     observation.ending.signal.as_deref()
 }
 
-/// Whether the kernel has killed a process of this job's own cgroup for want of memory.
-fn job_ran_out_of_memory() -> bool {
-    let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
-    let counters = |line: &str| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-        [_, "", group] => read(&format!("/sys/fs/cgroup{group}/memory.events")),
-        [_, "memory", group] => read(&format!("/sys/fs/cgroup/memory{group}/memory.oom_control")),
-        _ => String::new(),
-    };
-    let counters: String =
-        read("/proc/self/cgroup").lines().filter(|line| line.contains("/job_")).map(counters).collect();
-    counters.lines().any(|line| line.strip_prefix("oom_kill ").is_some_and(|kills| kills != "0"))
+fn ended_badly(end: &End) -> bool {
+    match end {
+        End::Ran(seen) => seen.ending.exit_code != Some(0) || seen.said.failure.is_some(),
+        End::Uninstallable(_) => true,
+        End::Unchanged | End::Skipped(_) | End::Error(_) => false,
+    }
 }

@@ -179,13 +179,13 @@ impl Site {
 
     /// The engine flags for a node. The socket is always named: the user's `DOCKER_HOST` is another machine.
     pub fn runtime_flags(&self) -> Vec<String> {
-        let usual = match (self.runtime, rustix::process::getuid().as_raw()) {
-            (NodeRuntime::Local, _) => return vec!["--engine=local".to_owned()],
-            (NodeRuntime::Docker, _) => "/var/run/docker.sock".to_owned(),
-            (NodeRuntime::Podman, 0) => "/run/podman/podman.sock".to_owned(),
-            (NodeRuntime::Podman, user) => format!("/run/user/{user}/podman/podman.sock"),
+        let (usual, starts_podman) = match self.runtime {
+            NodeRuntime::Local => return vec!["--engine=local".to_owned()],
+            NodeRuntime::Docker => ("/var/run/docker.sock".into(), false),
+            NodeRuntime::Podman => (super::podman::usual_socket(), self.socket.is_none()),
         };
-        let socket = self.socket.as_ref().map_or(usual, |socket| socket.display().to_string());
-        vec!["--engine=docker".to_owned(), format!("--host=unix://{socket}")]
+        let host = format!("--host=unix://{}", self.socket.as_ref().unwrap_or(&usual).display());
+        let start = starts_podman.then(|| "--start-podman".to_owned());
+        ["--engine=docker".to_owned(), host].into_iter().chain(start).collect()
     }
 }

@@ -1,11 +1,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::commands::Cluster;
 use super::grant::{Variables, granted};
+use super::memory::OomCounter;
+use super::refusal::{Pace, Refusal};
 use super::{Site, batches};
 use crate::engine::Job;
 use crate::gpu::Discovery;
@@ -86,8 +89,135 @@ fn a_mistake_in_a_site_is_named() {
     }
 }
 
+#[test]
+fn only_a_site_that_names_no_socket_has_podman_started() {
+    let flags = |text| site(text).unwrap().runtime_flags().join(" ");
+    assert!(flags("runtime = 'podman'").ends_with("/podman/podman.sock --start-podman"));
+    assert_eq!(flags("runtime = 'podman'\nsocket = '/a.sock'"), "--engine=docker --host=unix:///a.sock");
+    assert_eq!(flags("runtime = 'docker'"), "--engine=docker --host=unix:///var/run/docker.sock");
+}
+
+#[test]
+fn a_refusal_is_read_as_slurm_means_it() {
+    let failed = |why: &str| Refusal::of(&format!("sbatch: error: Batch job submission failed: {why}"));
+    let policy = |limit: &str| {
+        Refusal::of(&format!(
+            "sbatch: error: {limit}; sbatch: error: Batch job submission failed: Job violates \
+             accounting/QOS policy (job submit limit, user's size and/or time limits)"
+        ))
+    };
+    for limit in [
+        "QOSMaxSubmitJobPerUserLimit",
+        "QOSGrpSubmitJobsLimit",
+        "MaxSubmitJobsPerAccount",
+        "AssocMaxSubmitJobLimit",
+        "AssocGrpSubmitJobsLimit",
+        "Reached jobs per hour limit",
+    ] {
+        assert_eq!(policy(limit), Refusal::QueueFull, "{limit}");
+    }
+    for limit in ["QOSMaxWallDurationPerJobLimit", "QOSMinGRES", "AssocGrpCPUMinutesLimit"] {
+        assert_eq!(policy(limit), Refusal::Final, "{limit}");
+    }
+    for (why, meaning) in [
+        ("MaxJobCount limit reached", Refusal::QueueFull),
+        ("Resource temporarily unavailable", Refusal::QueueFull),
+        ("Slurm backup controller in standby mode", Refusal::Transient),
+        ("Controller is in standby mode, try a different controller", Refusal::Transient),
+        ("Unable to contact slurm controller (connect failure)", Refusal::Transient),
+        ("Socket timed out on send/recv operation", Refusal::Transient),
+        ("Zero Bytes were transmitted or received", Refusal::Transient),
+        ("Rate limit exceeded, please retry later", Refusal::Transient),
+        ("Process is shutting down and closing all communications", Refusal::Transient),
+        ("System submissions disabled", Refusal::Transient),
+        ("Required partition not available (inactive or drain)", Refusal::Transient),
+        ("Invalid partition name specified", Refusal::Final),
+        ("Invalid account or account/partition combination specified", Refusal::Final),
+        ("Requested node configuration is not available", Refusal::Final),
+        ("Requested time limit is invalid (missing or exceeds some limit)", Refusal::Final),
+    ] {
+        assert_eq!(failed(why), meaning, "{why}");
+    }
+}
+
+const V1_MOUNT: &str = "40 36 0:36 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory";
+const V2_MOUNT: &str = "30 24 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate";
+
+/// The count for a process with these `groups` and `mounts`, where the file `counter` says 3.
+fn oom_kills(groups: &str, mounts: &str, counter: &str) -> u64 {
+    let root = tempfile::tempdir().unwrap();
+    let counts = "oom_kill_disable 0\noom 5\noom_kill 3\noom_group_kill 0\n";
+    for (name, text) in [("proc/self/cgroup", groups), ("proc/self/mountinfo", mounts), (counter, counts)] {
+        let path = root.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+    OomCounter::of_this_job(root.path()).kills()
+}
+
+#[test]
+fn memory_kills_are_counted_in_every_cgroup_layout() {
+    for job in [
+        "/system.slice/slurmstepd.scope/job_12",
+        "/system.slice/node1_slurmstepd.scope/job_12",
+        "/system.slice/slurmstepd.scope/sEKNKTV3WPV500",
+    ] {
+        let groups = format!("0::{job}/step_batch/user/task_0\n");
+        for level in ["step_batch/user/task_0", "step_batch/user", "step_batch"] {
+            let counter = format!("sys/fs/cgroup{job}/{level}/memory.events");
+            assert_eq!(oom_kills(&groups, V2_MOUNT, &counter), 3, "{counter}");
+        }
+    }
+    let task = "/slurm/uid_1000/job_12/step_batch/task_0";
+    let hybrid = format!("0::/system.slice/slurmd.service\n7:freezer:{task}\n4:memory:{task}\n");
+    let counter = format!("sys/fs/cgroup/memory{task}/memory.oom_control");
+    assert_eq!(oom_kills(&hybrid, &format!("{V2_MOUNT}\n{V1_MOUNT}"), &counter), 3);
+
+    // slurmd in a container, with its controllers mounted together and elsewhere.
+    let mount = "40 36 0:36 /docker/1f /cgroup rw - cgroup cgroup rw,cpu,memory";
+    let counter = format!("cgroup{task}/memory.oom_control");
+    assert_eq!(oom_kills(&format!("4:cpu,memory:/docker/1f{task}"), mount, &counter), 3);
+}
+
+#[test]
+fn memory_kills_of_other_jobs_are_not_counted() {
+    let service = "/system.slice/slurmd.service";
+    assert_eq!(
+        oom_kills(&format!("0::{service}"), V2_MOUNT, &format!("sys/fs/cgroup{service}/memory.events")),
+        0
+    );
+    let groups = "0::/slurmstepd.scope/job_12/step_batch/user/task_0";
+    assert_eq!(oom_kills(groups, V2_MOUNT, "sys/fs/cgroup/slurmstepd.scope/memory.events"), 0);
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), cases: 64, failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn damaged_cgroup_tables_count_nothing(
+        groups in "(0::|4:memory:|[/:, \n]|/step_0|\\PC){0,12}", mounts in "( - |cgroup2?|memory|[/ \n]|\\PC){0,16}"
+    ) {
+        prop_assert_eq!(oom_kills(&groups, &mounts, "elsewhere"), 0);
+    }
+
+    #[test]
+    fn any_limit_is_filled_in_few_calls_and_then_waited_for(limit in 0..300usize, wanted in 1..500usize) {
+        let (mut pace, now) = (Pace::default(), Instant::now());
+        let (mut queued, mut calls) = (0, 0);
+        while queued < wanted && pace.is_due(now) {
+            let tasks = pace.tasks.min(wanted - queued);
+            calls += 1;
+            if queued + tasks <= limit {
+                queued += tasks;
+                pace.accepted();
+            } else {
+                pace.refused(Refusal::QueueFull, "full", tasks, now);
+            }
+        }
+        prop_assert_eq!(queued, limit.min(wanted));
+        prop_assert!(calls <= 20, "{calls} calls");
+        prop_assert!(pace.is_due(now + Duration::from_secs(2)));
+    }
 
     #[test]
     fn batches_hold_each_job_once_and_split_no_small_environment(

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::commands::{self, Status};
+use super::refusal::{Pace, Refusal};
 use super::spool::{Batch, Ledger, News, Order, Spool};
-use super::{Slurm, batches};
+use super::{Slurm, batches, script};
 use crate::engine::{End, Event, Job, Outcome, debug_log_beside};
 use crate::{interrupt, shell};
 
@@ -16,7 +17,6 @@ const TICK: Duration = Duration::from_millis(50);
 /// The first and the longest pause between two looks.
 const SPOOL_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(5)];
 const QUEUE_PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(60)];
-const SUBMIT_PAUSE: Duration = Duration::from_secs(30);
 /// NFS may take a minute to show a node's last files.
 const FILE_SYSTEM_LAG: Duration = Duration::from_secs(90);
 
@@ -68,7 +68,10 @@ struct Watch<'a> {
     heard: HashMap<usize, Heard>,
     /// By target: the nodes that could not run it.
     unfit_nodes: BTreeMap<String, BTreeSet<String>>,
-    submit_after: Instant,
+    /// By target, since each partition may have limits of its own.
+    paces: BTreeMap<String, Pace>,
+    /// The refusals that the user has been told of.
+    reported: HashSet<String>,
     last_sign_of_life: Instant,
 }
 
@@ -89,7 +92,8 @@ pub fn until_done(
         ledger: spool.ledger()?,
         heard: HashMap::new(),
         unfit_nodes: BTreeMap::new(),
-        submit_after: Instant::now(),
+        paces: BTreeMap::new(),
+        reported: HashSet::new(),
         last_sign_of_life: Instant::now(),
     };
     watch.begin()?;
@@ -152,27 +156,40 @@ impl Watch<'_> {
         let (limit, out) = (self.slurm.site.max_queued.get(), self.ledger.batches.len());
         // Topping up by halves keeps the arrays large and the calls few.
         let has_room = out + self.unsent.len() <= limit || out <= limit / 2;
-        if self.unsent.is_empty() || !has_room || Instant::now() < self.submit_after {
+        if !has_room {
             return Ok(());
         }
-        let mut by_target: BTreeMap<String, Vec<Vec<String>>> = BTreeMap::new();
-        for mut keys in self.unsent.drain(..self.unsent.len().min(limit - out)) {
-            keys.retain(|key| self.open.contains_key(key));
-            if let Some(first) = keys.first() {
-                by_target.entry(self.open[first].cell.gfx.clone()).or_default().push(keys);
+        let mut room = limit - out;
+        let mut by_target: BTreeMap<String, VecDeque<Vec<String>>> = BTreeMap::new();
+        for mut keys in std::mem::take(&mut self.unsent) {
+            let Some(job) = keys.iter().find_map(|key| self.open.get(key)) else { continue };
+            if room > 0 && self.may_submit(&job.cell.gfx) {
+                room -= 1;
+                keys.retain(|key| self.open.contains_key(key));
+                by_target.entry(job.cell.gfx.clone()).or_default().push_back(keys);
+            } else {
+                self.unsent.push_back(keys);
             }
         }
-        for (target, batches) in by_target {
-            for array in
-                batches.chunks(self.slurm.cluster.max_array.max(1)).take_while(|_| !interrupt::requested())
-            {
-                self.submit_array(&target, array)?;
+        for (target, mut batches) in by_target {
+            while !batches.is_empty() && self.may_submit(&target) && !interrupt::requested() {
+                let allowed = self.paces.entry(target.clone()).or_default().tasks;
+                let count = batches.len().min(allowed).min(self.slurm.cluster.max_array.max(1));
+                if self.submit_array(&target, &batches.make_contiguous()[..count])? {
+                    batches.drain(..count);
+                }
             }
+            batches.into_iter().rev().for_each(|keys| self.unsent.push_front(keys));
         }
         Ok(())
     }
 
-    fn submit_array(&mut self, target: &str, array: &[Vec<String>]) -> Result<()> {
+    fn may_submit(&self, target: &str) -> bool {
+        self.paces.get(target).is_none_or(|pace| pace.is_due(Instant::now()))
+    }
+
+    /// Returns false if the batches must be offered again.
+    fn submit_array(&mut self, target: &str, array: &[Vec<String>]) -> Result<bool> {
         let Slurm { site, cluster, node_command, secrets, .. } = self.slurm;
         let first = self.ledger.next_batch;
         self.ledger.next_batch += array.len();
@@ -189,10 +206,9 @@ impl Watch<'_> {
             };
             self.spool.put_order(number, &order)?;
         }
-        // With `exec`, Slurm's signals reach the harness itself, not a shell above it.
         let dir = self.spool.dir().to_string_lossy();
         let command = shell::join(node_command.iter().map(String::as_str).chain([&*dir]));
-        let script = format!("#!/bin/bash\nset -e\n{}\nexec {command} {first}\n", site.setup.join("\n"));
+        let script = script::for_job(&site.setup, &format!("{command} {first}"));
         let avoided =
             self.unfit_nodes.get(target).map(|nodes| Vec::from_iter(nodes.iter().cloned()).join(","));
         let flags =
@@ -204,28 +220,33 @@ impl Watch<'_> {
                     batch.slurm_id = Some(id);
                 }
                 self.spool.save(&self.ledger)?;
-                (self.listen)(Event::Working(step))
+                self.paces.entry(target.to_owned()).or_default().accepted();
+                (self.listen)(Event::Working(step)).map(|()| true)
             }
-            Err(error) => self.refused(first, &format!("{error:#}")),
+            Err(error) => self.refused(target, first, &secrets.redact(&format!("{error:#}"))),
         }
     }
 
-    /// `sbatch` did not take the batches from `first` on.
-    fn refused(&mut self, first: usize, error: &str) -> Result<()> {
-        for (number, batch) in self.ledger.batches.split_off(&first) {
-            if commands::is_passing(error) {
-                self.submit_after = Instant::now() + SUBMIT_PAUSE;
-                self.ledger.batches.insert(number, batch);
-                self.close(number, error)?;
-                continue;
-            }
-            self.spool.remove_order(number);
-            for key in &batch.keys {
+    /// `sbatch` did not take the batches from `first` on. Returns whether that is final; if not, it costs no try.
+    fn refused(&mut self, target: &str, first: usize, error: &str) -> Result<bool> {
+        let batches = self.ledger.batches.split_off(&first);
+        // If only the answer was lost, the job starts, finds no order and ends.
+        batches.keys().for_each(|number| self.spool.remove_order(*number));
+        self.spool.save(&self.ledger)?;
+        let (kind, pace) = (Refusal::of(error), self.paces.entry(target.to_owned()).or_default());
+        if kind == Refusal::Final {
+            pace.refusal = None;
+            for key in batches.values().flat_map(|batch| &batch.keys) {
                 let earlier = self.losses.get(key).map(|(_, why)| format!("{why}; then "));
                 self.fail(key, &format!("{}{error}", earlier.unwrap_or_default()))?;
             }
+            return Ok(true);
         }
-        Ok(())
+        pace.refused(kind, error, batches.len(), Instant::now());
+        if self.reported.insert(error.to_owned()) {
+            (self.listen)(Event::Working(format!("waiting to submit more {target} cells: {error}")))?;
+        }
+        Ok(false)
     }
 
     /// Returns whether there was news.
@@ -294,7 +315,8 @@ impl Watch<'_> {
         let queue = commands::queue(&self.spool.job_name());
         // After the look at the queue, so that all that an ended job wrote is in.
         self.collect()?;
-        let mut waiting = queue.as_ref().err().map(|error| format!("{error:#}"));
+        let refusal = self.paces.values().find_map(|pace| pace.refusal.clone());
+        let mut waiting = queue.as_ref().err().map(|error| format!("{error:#}")).or(refusal);
         let mut lost = Vec::new();
         for (&number, batch) in &self.ledger.batches {
             let Ok(queue) = &queue else { break };
@@ -324,6 +346,7 @@ impl Watch<'_> {
     fn close(&mut self, number: usize, how: &str) -> Result<()> {
         let Some(Batch { slurm_id, mut keys }) = self.ledger.batches.remove(&number) else { return Ok(()) };
         self.spool.remove_order(number);
+        self.paces.values_mut().for_each(|pace| pace.expect_room(Instant::now()));
         keys.retain(|key| self.open.contains_key(key));
         if keys.is_empty() {
             return Ok(());

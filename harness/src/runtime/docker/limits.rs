@@ -91,6 +91,10 @@ impl Docker {
         host.memory_swap = host.memory;
         let pids = container.pids.unwrap_or((self.system.cpus as u64 * PIDS_PER_CPU).max(MIN_PIDS));
         host.pids_limit = Some(pids as i64);
+        if self.options.is_inside_job && self.is_rootless {
+            // A job may make no cgroup, and runc then refuses a container that asks for a limit.
+            (host.memory, host.memory_swap, host.pids_limit) = (None, None, None);
+        }
         let mapping = |(on_host, in_container): &(String, String)| DeviceMapping {
             path_on_host: Some(on_host.clone()),
             path_in_container: Some(in_container.clone()),

@@ -48,6 +48,8 @@ pub struct Options {
     pub pull: Pull,
     /// How long the engine may leave a ping unanswered before it counts as down.
     pub patience: Option<Duration>,
+    /// Whether the engine runs inside a Slurm job, whose limits then hold for its containers.
+    pub is_inside_job: bool,
     /// The host's name in results, instead of the one that the engine gives.
     pub name: Option<String>,
 }
