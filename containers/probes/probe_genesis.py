@@ -1,14 +1,52 @@
-"""Starts Genesis on a backend and runs the canonical reduction; with --scene, also drops a box."""
+"""Starts Genesis on a backend, and has Quadrants and torch compute on it; with --scene, also drops a box."""
 
-from typing import Any
+import contextlib
+import os
+from typing import Any, Iterator
 
 import probe_kit as kit
 import probe_reduction as reduction
+import probe_torch
 
 STEPS = 10
 STEP_SECONDS = 0.01
 GRAVITY = 9.81
 DROP_HEIGHT = 1.0
+
+
+@contextlib.contextmanager
+def stderr_kept_while_starting(qd: Any) -> Iterator[None]:
+    """Genesis sends native stderr to a file while Quadrants starts, and shows it only if that succeeds."""
+    ours, start = os.dup(2), qd.init
+
+    def start_aloud(*arguments: Any, **options: Any) -> Any:
+        theirs = os.dup(2)
+        os.dup2(ours, 2)
+        try:
+            return start(*arguments, **options)
+        finally:
+            os.dup2(theirs, 2)
+            os.close(theirs)
+
+    qd.init = start_aloud
+    try:
+        yield
+    finally:
+        qd.init = start
+        os.close(ours)
+
+
+def check_torch(torch: Any, device: Any, backend: str, filled: Any) -> None:
+    """A scene needs torch's kernels too, which neither `gs.init` nor Quadrants launches."""
+    kit.stage("torch")
+    if backend == "amdgpu" and not (device.type == "cuda" and torch.version.hip):
+        kit.fallback(
+            f"Quadrants runs on amdgpu, but Genesis gave torch the device {device}, which is no AMD GPU"
+        )
+    probe_torch.fill_and_sum(torch, device)
+
+    kit.stage("field-to-torch")
+    kit.check_fill_sum(probe_torch.read(filled.to_torch(device=device).sum(), device))
 
 
 def drop_a_box(gs: Any) -> None:
@@ -49,11 +87,13 @@ def main() -> None:
     kit.stage("init")
     if not hasattr(gs, options.backend):
         kit.fail(f"this Genesis has no {options.backend} backend")
-    gs.init(backend=getattr(gs, options.backend))
+    with stderr_kept_while_starting(qd):
+        gs.init(backend=getattr(gs, options.backend))
     kit.facts(torch_device=gs.device)
-    reduction.check_backend(qd, options.backend)
+    backend = reduction.check_backend(qd, options.backend)
 
-    reduction.reduce_and_fill(qd)
+    filled = reduction.reduce_and_fill(qd)
+    check_torch(torch, torch.device(gs.device), backend, filled)
     if options.scene:
         drop_a_box(gs)
     kit.done()

@@ -23,8 +23,8 @@ def version(qd: Any) -> str:
     return ".".join(map(str, found)) if isinstance(found, tuple) else str(found)
 
 
-def check_backend(qd: Any, asked: str) -> None:
-    """Ends the probe unless kernels will run where `asked` says. Only the compiler's own state is trusted."""
+def check_backend(qd: Any, asked: str) -> str:
+    """The backend, which must be the one asked for. Only the compiler's own state is trusted."""
     arch = qd.lang.impl.current_cfg().arch.name
     backend = "cpu" if arch in ("x64", "arm64") else arch
     kit.facts(backend=backend)
@@ -35,6 +35,7 @@ def check_backend(qd: Any, asked: str) -> None:
         check_vulkan_device(vulkan_devices(), os.environ.get(_visible_device_variable(qd)))
     elif backend == "amdgpu":
         _report_amdgpu_device(qd)
+    return str(backend)
 
 
 def _visible_device_variable(qd: Any) -> str:
@@ -89,7 +90,8 @@ def check_vulkan_device(devices: List[VulkanDevice], visible: Optional[str]) -> 
             kit.fallback(f"Vulkan runs on {device.name}, which is not an AMD GPU")
 
 
-def reduce_and_fill(qd: Any) -> None:
+def reduce_and_fill(qd: Any) -> Any:
+    """Returns the field of integers that it filled."""
     count, period = kit.COUNT, kit.FILL_PERIOD
 
     kit.stage("reduce")
@@ -116,3 +118,4 @@ def reduce_and_fill(qd: Any) -> None:
 
     kit.stage("fill")
     kit.check_fill_sum(qd.kernel(fill_and_sum)())
+    return integers

@@ -35,6 +35,11 @@ def read(result: Any, device: Any) -> Any:
     return result.item()
 
 
+def fill_and_sum(torch: Any, device: Any) -> None:
+    filled = torch.arange(kit.COUNT, device=device) % kit.FILL_PERIOD + 1
+    kit.check_fill_sum(read(filled.sum(), device))
+
+
 def main() -> None:
     backend = kit.argument_parser(__doc__).parse_args().backend
 
@@ -50,8 +55,7 @@ def main() -> None:
     kit.check_mean(read(torch.rand(kit.COUNT, device=device).mean(), device))
 
     kit.stage("fill")
-    filled = torch.arange(kit.COUNT, device=device) % kit.FILL_PERIOD + 1
-    kit.check_fill_sum(read(filled.sum(), device))
+    fill_and_sum(torch, device)
 
     # The BLAS library has its own list of targets, so this can fail where torch's kernels work.
     kit.stage("matmul")

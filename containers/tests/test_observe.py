@@ -213,3 +213,26 @@ class Robustness(ObserverCase):
         code += f"observe.Observer({str(self.root)!r}, {{}}, False).facts()\n"
         code += "print({'re', 'subprocess', 'typing'} & set(sys.modules))"
         self.assertEqual(subprocess.check_output([sys.executable, "-I", "-S", "-c", code]), b"set()\n")
+
+
+class Queues(ObserverCase):
+    def mapped(self, *offsets):
+        """Maps a node that is named like the driver's, and takes any offset as the driver's does."""
+        node = self.root / "dev/kfd"
+        node.parent.mkdir()
+        os.mknod(node, stat.S_IFCHR | 0o600, os.stat("/dev/zero").st_rdev)
+        self.write("nodes/0/gpu_id", "0\n")
+        self.write("nodes/2/gpu_id", "45412\n")
+        code = (
+            f"mmap = load(None).mmap; mmap.restype = ctypes.c_long; fd = os.open({str(node)!r}, os.O_RDWR)\n"
+        )
+        code += f"for at in {offsets}: assert mmap(None, 4096, 1, 2, fd, ctypes.c_uint64(at)) != -1"
+        with mock.patch.object(observe, "KFD_NODES", str(self.root / "nodes")):
+            return self.sampled(code)["queues"]
+
+    def test_a_doorbell_names_its_gpu(self):
+        queues = self.mapped(3 << 62 | 45412 << 46 | 0x2000, 3 << 62 | 7 << 46)
+        self.assertEqual(queues, [{"gpu_id": 7, "node": None}, {"gpu_id": 45412, "node": 2}])
+
+    def test_event_and_register_pages_are_no_queue(self):
+        self.assertEqual(self.mapped(2 << 62, 45412 << 46, 1 << 62 | 45412 << 46), [])

@@ -120,3 +120,35 @@ class Hip(ProbeCase):
 
     def test_it_has_no_cpu_backend(self):
         self.assert_ends(self.probe("cpu"), 1, "fail: the hip probe needs an AMD GPU")
+
+
+class Genesis(ProbeCase):
+    def test_native_stderr_survives_a_start_that_aborts_under_a_redirect(self):
+        code = """import os, types, probe_genesis
+def init():
+    os.write(2, b"Memory access fault by GPU")
+    os.abort()
+qd = types.SimpleNamespace(init=init)
+with probe_genesis.stderr_kept_while_starting(qd):
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    qd.init()"""
+        ran = subprocess.run([sys.executable, "-c", code], cwd=PROBES, capture_output=True, text=True)
+        self.assertEqual((ran.returncode, ran.stderr), (-6, "Memory access fault by GPU"))
+
+    def test_torch_must_compute_on_the_gpu_too_and_read_the_field_rightly(self):
+        total = sum(index % 251 + 1 for index in range(1 << 20))
+        for device, hip, own, read, status, last in [
+            ("cuda", "7.2", total, total, 0, "stage field-to-torch"),
+            ("cpu", "7.2", total, total, 1, "fallback: Quadrants runs on amdgpu, but"),
+            ("cuda", None, total, total, 1, "fallback: Quadrants runs on amdgpu, but"),
+            ("cuda", "7.2", 0, total, 1, "fail: wrong result"),
+            ("cuda", "7.2", total, 0, 1, "fail: wrong result"),
+        ]:
+            code = f"""import probe_genesis; from unittest.mock import MagicMock as Mock
+torch, field, device = Mock(), Mock(), Mock(type={device!r})
+torch.version.hip = {hip!r}
+(torch.arange() % 1 + 1).sum.return_value = Mock(device=device, item=lambda: {own})
+field.to_torch().sum.return_value = Mock(device=device, item=lambda: {read})
+probe_genesis.check_torch(torch, device, "amdgpu", field)"""
+            with self.subTest(device=device, hip=hip, own=own, read=read):
+                self.assert_ends(self.code(code), status, last)

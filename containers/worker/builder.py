@@ -16,6 +16,7 @@ import threading
 from typing import Any, Callable
 
 import process_tree
+import system_files
 import uploads
 from cache import Cache
 from environments import Environments
@@ -38,6 +39,9 @@ class Builder:
             "link_tree": uploads.link_tree,
             "ready": environments.ready,
             "install": environments.install,
+            "detach": environments.detach,
+            "present": system_files.present,
+            "use_image": self.cache.use_image,
             "seal": environments.seal,
             "abandon": environments.abandon,
         }

@@ -54,7 +54,6 @@ class Environments:
         files: dict[str, str],
         wheels: list[str],
         inherited: list[str],
-        for_setup: bool,
         seconds: float,
     ) -> object:
         """Installs the `pylock.toml` among `files`, and returns how uv ended."""
@@ -89,11 +88,14 @@ class Environments:
             # Unlike a plain path, addsitedir also follows the image's own .pth files.
             lines = "".join(f"import site; site.addsitedir({folder!r})\n" for folder in inherited)
             write_atomically(os.path.join(site_packages, "zz_image_packages.pth"), lines)
-        if for_setup:
-            self.detached[key] = detach.copy_shared_files(path, path + ".originals")
         return {**ended, "site_packages": site_packages}
 
-    def seal(self, key: str, uv: str, protect: bool) -> object:
+    def detach(self, key: str) -> None:
+        """Lets a set-up step edit any file without reaching the cache."""
+        if key not in self.detached:
+            self.detached[key] = detach.copy_shared_files(self._path(key), self._path(key) + ".originals")
+
+    def seal(self, key: str, uv: str, protect: bool, rocm_setup: list[object]) -> object:
         path = self._path(key)
         if key in self.detached:
             detach.relink_unchanged(self.detached.pop(key))
@@ -112,6 +114,7 @@ class Environments:
             "requires": {name: _requirements(folder) for name, _, folder in installed},
             "off_pin": sorted({f"{owner} requires {wanted}, but has {got}" for owner, wanted, got in unmet}),
             "editable": editable_installs(site_packages),
+            "rocm_setup": rocm_setup,
         }
         write_atomically(os.path.join(path, SEAL), json.dumps(facts))
         os.close(self.building.pop(key))

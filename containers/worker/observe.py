@@ -28,6 +28,9 @@ CONTAINER_INITS = ("docker-init", "podman-init", "catatonit", "tini", "dumb-init
 ROCM_FOLDERS = ("/opt/rocm", "/opt/rocm-7.0.0", "/opt/rocm-6.0.0")
 AMD_VENDOR = "0x1002"
 IN_OPEN = 0x20
+KFD_NODES = "/sys/class/kfd/kfd/topology/nodes"
+# A queue's doorbell is a mapping of /dev/kfd, whose offset holds its type and the GPU's id (kfd_priv.h).
+DOORBELL_TYPE, TYPE_SHIFT, GPU_ID_SHIFT, GPU_ID_MASK = 3, 62, 46, 0xFFFF
 
 
 class Observer:
@@ -40,6 +43,8 @@ class Observer:
         self._libraries = _Libraries(os.path.abspath(os.path.join(scratch_dir, "loader")))
         self._log_loads = gpu and "LD_DEBUG" not in env and self._libraries.prepare_log()
         self._devices = _attempt(_Devices, self._env)
+        self._queues = _Queues()
+        self._sizes: dict[int, str] = {}
 
     def extra_env(self) -> dict[str, str]:
         variables = {STAND_IN_MARK: self._mark} if self._gpu else {}
@@ -49,11 +54,21 @@ class Observer:
 
     def sample(self, pids: list[int]) -> None:
         for pid in pids:
-            _attempt(self._libraries.sample, pid)
+            _attempt(self._sample_maps, pid)
             if self._devices:
                 _attempt(self._devices.sample, pid)
         if self._log_loads:
             _attempt(self._libraries.read_logs_of_ended)
+
+    def _sample_maps(self, pid: int) -> None:
+        # The maps of a process that holds torch are long, and cannot gain a library at the same size.
+        size = _read(f"/proc/{pid}/statm").partition(" ")[0]
+        if self._sizes.get(pid) == size and pid not in self._queues.awaited:
+            return
+        self._sizes[pid] = size
+        lines = _read(f"/proc/{pid}/maps").split("\n")
+        self._libraries.sample(lines)
+        self._queues.sample(pid, lines)
 
     def facts(self) -> dict[str, object]:
         """The JSON of `model::RuntimeFacts`."""
@@ -67,6 +82,7 @@ class Observer:
             "duplicate_runtime": self._libraries.duplicate,
             "reported_gfx": _attempt(_overridden_target, self._env) if started else None,
             "lld": linker and {"path": _text(linker), "version": _attempt(_lld_version, linker, self._env)},
+            "queues": _attempt(self._queues.owners) or [],
         }
 
 
@@ -142,6 +158,29 @@ class _Devices:
         return None if self._blind else UNOPENED
 
 
+class _Queues:
+    """Opening the driver proves only that a runtime started. A queue is made to give one GPU work."""
+
+    def __init__(self) -> None:
+        # Processes that have mapped the driver and have no queue yet. A doorbell need not change their size.
+        self.awaited: set[int] = set()
+        self._gpu_ids: set[int] = set()
+
+    def sample(self, pid: int, maps: list[str]) -> None:
+        offsets = [int(line.split()[2], 16) for line in maps if line.endswith("/dev/kfd")]
+        doorbells = [offset for offset in offsets if offset >> TYPE_SHIFT == DOORBELL_TYPE]
+        self._gpu_ids.update(offset >> GPU_ID_SHIFT & GPU_ID_MASK for offset in doorbells)
+        if offsets and not doorbells:
+            self.awaited.add(pid)
+        else:
+            self.awaited.discard(pid)
+
+    def owners(self) -> list[dict[str, int | None]]:
+        names = _names_in(KFD_NODES) if self._gpu_ids else []
+        nodes = {_read(f"{KFD_NODES}/{name}/gpu_id").strip(): int(name) for name in names}
+        return [{"gpu_id": gpu_id, "node": nodes.get(str(gpu_id))} for gpu_id in sorted(self._gpu_ids)]
+
+
 def _libc() -> ctypes.CDLL:
     import ctypes
 
@@ -198,7 +237,6 @@ class _Libraries:
         self._log_folder = log_folder
         self._next_read = time.monotonic() + 1
         self._paths: set[str] = set()
-        self._sizes: dict[int, str] = {}
 
     def prepare_log(self) -> bool:
         try:
@@ -209,14 +247,8 @@ class _Libraries:
             return False
         return True
 
-    def sample(self, pid: int) -> None:
-        # The maps of a process that holds torch are long, and cannot gain a library at the same size.
-        size = _read(f"/proc/{pid}/statm").partition(" ")[0]
-        if self._sizes.get(pid) == size:
-            return
-        self._sizes[pid] = size
-        lines = _read(f"/proc/{pid}/maps").split("\n")
-        rows = (line.split(None, 5) for line in lines if RUNTIMES[0] in line or RUNTIMES[1] in line)
+    def sample(self, maps: list[str]) -> None:
+        rows = (line.split(None, 5) for line in maps if RUNTIMES[0] in line or RUNTIMES[1] in line)
         # Only a library that is loaded has an executable part; one that is merely read has none.
         self._saw_together(row[5].replace(" (deleted)", "") for row in rows if "x" in row[1])
 

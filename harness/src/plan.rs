@@ -156,6 +156,7 @@ pub fn spec(matrix: &Matrix, point: &[usize]) -> CellSpec {
         environment.python = settings.python.clone().or(environment.python.take());
         environment.packages.extend(settings.packages.clone());
         environment.setup.extend_from_slice(&settings.setup);
+        replace(&mut environment.rocm_setup, &settings.rocm_setup);
         environment.install.apt.extend_from_slice(&settings.apt);
         environment.install.requirements.extend_from_slice(&settings.requirements);
         cell.env.extend(settings.env.clone());
@@ -167,6 +168,7 @@ pub fn spec(matrix: &Matrix, point: &[usize]) -> CellSpec {
     cell.environment.install.apt.sort();
     cell.environment.install.apt.dedup();
     cell.environment.needs_rocm = cell.wants_gpu() && matches!(cell.backend(), "amdgpu" | "gpu");
+    cell.environment.probe_libraries = cell.probe.program.libraries();
     fill_target(&mut cell, matrix);
     cell.impossible = mismatch(&cell).or(cell.impossible.take());
     cell

@@ -58,6 +58,11 @@ pub struct EnvironmentSpec {
     pub setup: Vec<String>,
     /// Whether a CUDA torch or a placeholder must be refused.
     pub needs_rocm: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rocm_setup: bool,
+    /// The system libraries that a built-in probe loads, each with its apt package.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub probe_libraries: BTreeMap<String, String>,
 }
 
 impl EnvironmentSpec {
@@ -185,6 +190,28 @@ pub enum Program {
     Command(Vec<String>),
 }
 
+/// Genesis imports OpenCV, VTK and pyglet, and builds a renderer with each scene.
+const GENESIS_LIBRARIES: [(&str, &str); 6] = [
+    ("libEGL.so.1", "libegl1"),
+    ("libGL.so.1", "libgl1"),
+    ("libX11.so.6", "libx11-6"),
+    ("libXrender.so.1", "libxrender1"),
+    ("libglib-2.0.so.0", "libglib2.0-0"),
+    ("libgomp.so.1", "libgomp1"),
+];
+
+impl Program {
+    pub fn starts_genesis(&self) -> bool {
+        matches!(self, Program::Builtin(name) if name.starts_with("genesis"))
+    }
+
+    /// The system libraries that it loads, each with its apt package.
+    pub fn libraries(&self) -> BTreeMap<String, String> {
+        let needed = GENESIS_LIBRARIES.iter().filter(|_| self.starts_genesis());
+        needed.map(|(library, package)| (library.to_string(), package.to_string())).collect()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Container {
@@ -209,4 +236,15 @@ pub fn normalise_package(name: &str) -> String {
 pub fn requirement_name(requirement: &str) -> String {
     let mut parts = requirement.trim().split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
     normalise_package(parts.next().unwrap_or_default())
+}
+
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Takes a version too, as in `lld-19=1:19.1.7`.
+pub fn is_apt_package(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.:=~".contains(c))
 }

@@ -19,6 +19,11 @@ pub fn names(text: &str) -> Vec<&str> {
     PLACEHOLDER.captures_iter(text).filter_map(|found| Some(found.get(1)?.as_str())).collect()
 }
 
+/// The first placeholder in `texts` that none of the `known` lists has.
+pub fn unknown_in<'a>(texts: impl IntoIterator<Item = &'a String>, known: &[&[&str]]) -> Option<&'a str> {
+    texts.into_iter().flat_map(|text| names(text)).find(|name| !known.iter().any(|list| list.contains(name)))
+}
+
 pub fn fill(text: &str, mut value: impl FnMut(&str) -> Option<String>) -> String {
     if !text.contains("{{") {
         return text.to_owned();

@@ -66,7 +66,7 @@ fn a_new_torch_breaks_genesis_until_the_release_that_mends_it() {
     ensure_base_image();
     let project = Project::new();
     let matrix = "[axes.packages]\ngenesis-world = ['1.2.2', '1.4.3', '1.4.4', '1.4.5']\ntorch = ['2.9.1', '2.16.0']\n\
-        [install]\napt = ['libgl1', 'libx11-6', 'libxrender1']\n[probes.p]\nbuiltin = 'genesis'";
+        [probes.p]\nbuiltin = 'genesis'";
     project.write("m.toml", matrix);
     let flags = "--bad genesis-world=1.2.2 torch=2.16.0 --good genesis-world=1.4.5 torch=2.9.1";
     let search = project.run(&format!("bisect m.toml {flags} --json")).exits(0).json();

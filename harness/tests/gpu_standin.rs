@@ -124,15 +124,20 @@ fn the_hardware_check_is_not_fooled_by_the_stand_in_and_its_hang_condemns_no_gpu
     let project = host_with(&["gfx1100"], &(matrix + "[axes.env]\nSTANDIN_GPUS = ['gfx1100']"));
     let mut check = project.program(repository().join("scripts/gpu-check"));
     check.args(["--matrix", "m.toml", "--out", "out"]);
-    check.args(["hip", "idle", "overrun", "hip-afterwards"].map(|probe| format!("--only=probe={probe}")));
+    check.args(
+        ["hip", "quadrants", "idle", "overrun", "hip-afterwards"]
+            .map(|probe| format!("--only=probe={probe}")),
+    );
     let ran = Ran::of(&mut check).exits(1).says("checking gfx1100");
-    assert_eq!(project.results().verdicts(), ["fail", "pass", "timeout", "fail"]);
+    assert_eq!(project.results().verdicts(), ["fail", "fail", "pass", "timeout", "fail"]);
     for line in [
         "FAILED  gfx1100 hip: the evidence is measured",
         "FAILED  gfx1100 hip: the GPU counts as used",
         "ok      gfx1100 hip: both runtimes have versions",
         "ok      gfx1100 hip: the cell sees one GPU",
         "ok      gfx1100 idle: the GPU counts as unused",
+        "ok      gfx1100 idle: no queue was seen",
+        "FAILED  gfx1100 quadrants: it had a queue on its own GPU, and on no other",
     ] {
         assert!(ran.stdout.contains(line), "no {line:?} in\n{}", ran.stdout);
     }

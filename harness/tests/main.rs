@@ -24,6 +24,7 @@ mod plan;
 mod probes;
 mod real_wheels;
 mod repro;
+mod rocm_setup;
 mod shell;
 mod slurm;
 mod static_evidence;

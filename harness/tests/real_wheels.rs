@@ -67,3 +67,21 @@ fn genesis_shows_two_separate_causes() {
         [&json!({"quadrants": ["0.6.2"]}), &json!({"genesis-world": ["1.4.5"], "quadrants": ["1.0.2"]})]
     );
 }
+
+#[test]
+#[ignore = "heavy: downloads torch, about 5 GB"]
+fn the_genesis_probes_need_no_apt_list() {
+    let project = Project::new();
+    project.write(
+        "m.toml",
+        "[axes.packages]\ngenesis-world = ['1.2.2', '1.4.5']\ntorch = ['2.9.1']\n\
+         [probes.canonical]\nbuiltin = 'genesis'\n[probes.scene]\nbuiltin = 'genesis-scene'\ntimeout = '20m'",
+    );
+    project.run_matrix("docker", "").exits(0);
+    let results = project.results();
+    assert_eq!(results.verdicts(), ["pass"; 4]);
+    let scene = results.cell("genesis-world=1.4.5 probe=scene");
+    let stages: Vec<_> = scene["stages"].as_array().unwrap().iter().map(|stage| &stage["name"]).collect();
+    assert_eq!(stages, ["import", "init", "reduce", "fill", "torch", "field-to-torch", "scene", "step"]);
+    assert!(results.environment(scene)["apt"].as_array().unwrap().contains(&json!("libegl1")));
+}

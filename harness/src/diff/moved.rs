@@ -55,7 +55,12 @@ pub fn between(old: Seen, new: Seen) -> Vec<Move> {
         }));
         moves.extend(facts(Input::Python, |one| named([("python", one.python.clone())])));
         moves.extend(facts(Input::Install, |one| {
-            named([("apt", one.apt.join(" ")), ("setup", one.setup.join("; "))])
+            let glue: Vec<&str> = one.rocm_setup.iter().map(|glue| &*glue.name).collect();
+            named([
+                ("apt", one.apt.join(" ")),
+                ("setup", one.setup.join("; ")),
+                ("rocm-setup", glue.join(" ")),
+            ])
         }));
     }
     moves.extend(differences(Input::Variable, &old.result.env, &new.result.env));

@@ -163,7 +163,9 @@ impl Aftercare<'_> {
         if !can_install || first.said.facts.get("debugger").is_none_or(|debugger| debugger != "none") {
             return Ok(first);
         }
-        match provisioner.base_with(&original.environment, &["gdb"], self.say) {
+        let apt: Vec<&str> =
+            self.prepared.environment.apt.iter().map(String::as_str).chain(["gdb"]).collect();
+        match provisioner.base_with(&original.environment, &apt, self.say) {
             Ok(base) => rerun(&Prepared { base, ..Prepared::clone(self.prepared) }, "optional"),
             Err(error) => {
                 let plain = rerun(self.prepared, "optional");

@@ -16,9 +16,8 @@ use crate::template;
 
 /// Two attempts with equal inputs differ only by chance.
 pub fn inputs(cell: &CellSpec, prepared: &Prepared, host: &Host) -> String {
-    let matters =
-        |(name, value): &(&String, &Option<String>)| value.is_some() || prepared.base.env.contains_key(*name);
-    let env: BTreeMap<_, _> = cell.env.iter().filter(matters).collect();
+    let mut env: BTreeMap<_, _> = prepared.environment.variables_with(&cell.env);
+    env.retain(|name, value| value.is_some() || prepared.base.env.contains_key(name));
     let environment = (&prepared.key, &prepared.base.env, &*tools::VERSION);
     digest(&(environment, &cell.gfx, env, &cell.probe, &cell.container, cell.timeout_seconds, host.id()), 24)
 }
@@ -128,7 +127,8 @@ pub fn command(machine: &Machine, cell: &CellSpec, prepared: &Prepared) -> Resul
 pub(super) fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Grant) -> Result<Task> {
     let system = machine.provisioner(cell).runtime.system();
     let fill = |text: &String| with_paths(text, prepared);
-    let mut env = cell.env.iter().map(|(name, value)| (name.clone(), value.as_ref().map(fill))).collect();
+    let variables = prepared.environment.variables_with(&cell.env).into_iter();
+    let mut env = variables.map(|(name, value)| (name, value.as_ref().map(fill))).collect();
     if !system.contained {
         machine.gpus.confine(cell, grant, &mut env);
     }

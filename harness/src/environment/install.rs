@@ -10,10 +10,11 @@ use serde_json::json;
 use url::Url;
 
 use super::builder::QUICK;
+use super::glue::Folders;
 use super::resolve::granted;
 use super::uploads::Moved;
 use super::{Attempt, Prepared, Refusal, Site, tools, uv};
-use crate::model::{Environment, Origin, Package, digest};
+use crate::model::{Environment, Glue, Origin, Package, digest};
 use crate::runtime::{Launch, Role};
 use crate::secrets::without_login;
 use crate::spec::{Source, requirement_name};
@@ -28,6 +29,8 @@ pub struct Sealed {
     requires: BTreeMap<String, Vec<String>>,
     off_pin: Vec<String>,
     editable: Vec<String>,
+    #[serde(default)]
+    rocm_setup: Vec<Glue>,
 }
 
 impl Site<'_> {
@@ -57,9 +60,14 @@ impl Site<'_> {
         let python =
             (&self.python.executable, &self.python.build, inherits.then_some(&self.python.site_dirs));
         let key = digest(&(&self.base.runnable, python, files, &self.spec.setup), 16);
+        let glue_rules = self.glue_rules()?;
+        // Which glue is needed depends on the system too, and a host's has no id.
+        let system_state = (&self.python.system_changed, &self.base.env);
+        let key = glue_rules.as_ref().map_or(key.clone(), |rules| digest(&(&key, rules, system_state), 16));
 
         let system = self.provisioner.runtime.system();
-        let needs_venv = !packages.is_empty() || !self.spec.setup.is_empty() || !inherits;
+        let needs_venv =
+            !packages.is_empty() || !self.spec.setup.is_empty() || glue_rules.is_some() || !inherits;
         let venv = needs_venv.then(|| format!("{}/environments/{key}", system.cache));
         let sealed = match &venv {
             Some(venv) => {
@@ -70,12 +78,13 @@ impl Site<'_> {
                 ..Default::default()
             },
         };
-        let environment = with_findings(self.describe(packages), &sealed);
+        let mut environment = with_findings(self.describe(packages), &sealed);
+        let base = self.base_for_probe(&mut environment)?;
         let host_state = self.base.image.is_none().then_some((&self.python.system_changed, &environment));
         Ok(Ok(Prepared {
-            key: digest(&(&key, host_state), 16),
+            key: digest(&(&key, &base.runnable, host_state), 16),
             environment: Arc::new(environment),
-            base: self.base.clone(),
+            base,
             base_python: self.builder.python.executable.clone(),
             python: venv.as_ref().map_or(self.python.executable.clone(), |venv| format!("{venv}/bin/python")),
             prefix: venv.clone().unwrap_or_else(|| self.python.prefix.clone()),
@@ -154,16 +163,20 @@ impl Site<'_> {
         let request = json!({
             "wheels": wheels,
             "key": key, "uv": uv, "python": self.python.executable, "files": files, "inherited": inherited,
-            "for_setup": !self.spec.setup.is_empty(), "seconds": self.spec.install.timeout_seconds,
+            "seconds": self.spec.install.timeout_seconds,
         });
         let mut ended: uv::Ended = self.builder.call("install", request, patience)?;
         ended.stderr = moved.in_text(&ended.stderr);
         let site_packages = granted!(ended.judged("install")).site_packages.unwrap_or_default();
         for step in &self.spec.setup {
+            self.builder.call::<()>("detach", json!({"key": key}), patience)?;
             granted!(self.set_up(step, venv, &site_packages, &uv));
         }
+        let folders = Folders { venv, site_packages: &site_packages, image_packages: inherited };
+        let glue = granted!(self.apply_glue(key, &folders, &uv));
         let protect = !self.provisioner.runtime.system().contained;
-        self.builder.call("seal", json!({"key": key, "uv": uv, "protect": protect}), patience).map(Ok)
+        let request = json!({"key": key, "uv": uv, "protect": protect, "rocm_setup": glue});
+        self.builder.call("seal", request, patience).map(Ok)
     }
 
     /// A lock has no logins. uv finds those of indexes itself, but not those of single URLs.
@@ -191,7 +204,7 @@ impl Site<'_> {
         url.to_owned()
     }
 
-    fn set_up(&self, step: &str, venv: &str, site_packages: &str, uv: &str) -> Attempt<()> {
+    pub(super) fn set_up(&self, step: &str, venv: &str, site_packages: &str, uv: &str) -> Attempt<()> {
         let quoted = |path: &str| shlex::try_quote(path).ok().map(String::from);
         let script = template::fill(step, |name| match name {
             "venv" => quoted(venv),
@@ -278,5 +291,6 @@ fn with_findings(mut environment: Environment, sealed: &Sealed) -> Environment {
     }
     environment.off_pin = sealed.off_pin.iter().map(|unmet| without_login(unmet)).collect();
     environment.editable.extend_from_slice(&sealed.editable);
+    environment.rocm_setup.clone_from(&sealed.rocm_setup);
     environment
 }

@@ -2,6 +2,7 @@
 
 mod agree;
 mod builder;
+mod glue;
 mod guard;
 mod install;
 mod lock;
@@ -88,6 +89,9 @@ struct Site<'a> {
     provisioner: &'a Provisioner,
     spec: &'a EnvironmentSpec,
     base: &'a Base,
+    /// How `base` was obtained: the lock's image, and the apt packages beyond the matrix's.
+    locked_image: Option<&'a Image>,
+    added_apt: &'a [&'a str],
     builder: &'a Builder,
     python: &'a Python,
     say: &'a dyn Fn(&str),
@@ -143,8 +147,8 @@ impl Provisioner {
         more: &[&str],
         say: &dyn Fn(&str),
     ) -> Result<Base> {
-        let apt: Vec<String> =
-            spec.install.apt.iter().cloned().chain(more.iter().map(|name| name.to_string())).collect();
+        let mut apt = spec.install.apt.clone();
+        apt.extend(more.iter().map(|name| name.to_string()).filter(|name| !spec.install.apt.contains(name)));
         match locked {
             Some(locked) => self.locked_base(spec, locked, &apt, say),
             None => self.runtime.image(&spec.image, &apt, &self.index.settings, say),
@@ -171,8 +175,9 @@ impl Provisioner {
         let mut builder = self.builder(&base)?;
         let needs_git = spec.packages.values().any(|package| matches!(package.source, Source::Git { .. }))
             || spec.install.requirements.iter().any(|requirement| requirement.contains("git+"));
-        if needs_git && !builder.has_git {
-            base = self.base_over(spec, locked, &["git"], say)?;
+        let added_apt: &[&str] = if needs_git && !builder.has_git { &["git"] } else { &[] };
+        if !added_apt.is_empty() {
+            base = self.base_over(spec, locked, added_apt, say)?;
             builder = self.builder(&base)?;
         }
         let python = match &spec.python {
@@ -182,9 +187,16 @@ impl Provisioner {
             _ => Ok(builder.python.clone()),
         };
         match python {
-            Ok(python) => {
-                work(&Site { provisioner: self, spec, base: &base, builder: &builder, python: &python, say })
-            }
+            Ok(python) => work(&Site {
+                provisioner: self,
+                spec,
+                base: &base,
+                locked_image: locked,
+                added_apt,
+                builder: &builder,
+                python: &python,
+                say,
+            }),
             Err(refusal) => Ok(Err(refusal)),
         }
     }

@@ -33,6 +33,7 @@ pub static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
         "worker/reuse.py",
         "worker/stream_folder.py",
         "worker/supervise.py",
+        "worker/system_files.py",
         "worker/uploads.py",
         "worker/uv_tool.py",
     ])

@@ -54,6 +54,14 @@ impl Rules {
             .unwrap_or_else(|| diagnosis(UNKNOWN, ending))
     }
 
+    /// Why the GPU backend did not start, where the log of a fall back to the CPU says so.
+    pub fn reason_for_fallback(&self, log: &str) -> Option<Diagnosis> {
+        let log = strip_colour(log);
+        let reading = Reading::new(self, &log);
+        let reason = reading.hits.iter().find(|hit| hit.rule.meaning == Meaning::FallbackReason)?;
+        Some(reading.of_hit(*reason))
+    }
+
     /// The lines of a part of a log that match a rule not yet in `seen`.
     pub(super) fn notable_lines(&self, part: &str, seen: &mut HashSet<(usize, bool)>) -> Vec<String> {
         let part = strip_colour(part);

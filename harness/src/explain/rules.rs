@@ -49,6 +49,8 @@ pub struct Kind {
     symptoms: Vec<Pattern>,
     #[serde(default)]
     warnings: Vec<Pattern>,
+    #[serde(default, rename = "fallback-reasons")]
+    fallback_reasons: Vec<Pattern>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -73,6 +75,8 @@ pub(super) enum Meaning {
     Symptom,
     /// Trouble that the program survived.
     Survived,
+    /// Why the GPU backend did not start, in a cell that then ran on the CPU.
+    FallbackReason,
     Harmless,
     Warning,
     Serious,
@@ -183,6 +187,7 @@ impl RuleFile {
             lists.push((Meaning::Cause, name, &kind.patterns));
             lists.push((Meaning::Symptom, name, &kind.symptoms));
             lists.push((Meaning::Survived, name, &kind.warnings));
+            lists.push((Meaning::FallbackReason, name, &kind.fallback_reasons));
         }
         let mut all = Vec::new();
         for (meaning, kind, list) in lists {

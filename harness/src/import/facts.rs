@@ -15,7 +15,7 @@ const MAX_TARGETS: usize = 8;
 const MAX_VARIABLES: usize = 100;
 const MAX_OTHER_PACKAGES: usize = 500;
 const MAX_SOURCE_CHARS: usize = 160;
-pub const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
+pub use crate::knowledge::targets::OVERRIDE;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Facts {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::facts::OVERRIDE;
 use super::torch_builds::{self, Build, RECENT_INDEX, THEROCK};
 use super::{Report, known};
-use crate::knowledge::targets::Targets;
+use crate::knowledge::targets::{Targets, crosses_generations, is_target_name};
 
 const RECENT_IMAGE: &str = "rocm/dev-ubuntu-24.04:7.2.4-complete";
 /// Each variable that is varied doubles the cells.
@@ -207,12 +207,11 @@ impl Writer<'_> {
             let worked = report.worked.get(&path).filter(|version| !version.contains('+')).cloned();
             self.axis(&name, [version].into_iter().chain(worked).chain(neighbour.map(str::to_owned)));
         }
-        if is_genesis || !report.other_packages.is_empty() {
-            self.line("\n[install]");
-        }
-        if is_genesis {
-            self.line("apt = [\"libgl1\", \"libx11-6\", \"libxrender1\"]");
-        }
+        self.line("\n[install]");
+        self.comment(
+            "The links and paths that ROCm's wheels need. Set it to false to test the bare install.",
+        );
+        self.line("rocm-setup = true");
         if !report.other_packages.is_empty() {
             self.comment(
                 "The report also names these. Installing a package runs its code, so check each name.",
@@ -277,7 +276,10 @@ impl Writer<'_> {
             report.worked.iter().filter_map(|(path, value)| Some((path.strip_prefix("env.")?, value)));
         let set = report.facts.env.iter().map(|(name, value)| (name.as_str(), value));
         for ((name, value), is_cure) in set.map(|pair| (pair, false)).chain(cures.map(|pair| (pair, true))) {
-            if known::is_harmless(name, value) {
+            if let Some(danger) = self.danger_of(name, value) {
+                self.cite(&format!("env.{name}"));
+                self.comment(&format!("{name} = [{}, \"unset\"]  # {danger}", quoted(value)));
+            } else if known::is_harmless(name, value) {
                 let start = if is_cure { vec!["unset".to_owned()] } else { Vec::new() };
                 axes.entry(name).or_insert(start).push(value.clone());
             } else {
@@ -286,7 +288,7 @@ impl Writer<'_> {
             }
         }
         let usual = self.targets.get(&self.gfx[0]).and_then(|target| target.overrides.first());
-        if let Some(usual) = usual {
+        if let Some(usual) = usual.filter(|usual| self.danger_of(OVERRIDE, usual).is_none()) {
             axes.entry(OVERRIDE).or_insert(vec!["unset".to_owned()]).push(usual.clone());
         }
         let mut axes: Vec<_> = axes.into_iter().collect();
@@ -303,10 +305,32 @@ impl Writer<'_> {
                 values.push("unset".to_owned());
             }
             self.axis(name, values.clone());
-            if name == OVERRIDE && self.gfx.iter().any(|name| name == "cpu") {
-                values.retain(|value| value != "unset");
-                values.dedup();
-                self.excluded.push([("gfx", quoted("cpu")), (OVERRIDE, list(&values))]);
+            if name == OVERRIDE {
+                self.exclude_misfits(values);
+            }
+        }
+    }
+
+    /// Why the reporter's value must not be tried on the first GPU.
+    fn danger_of(&self, name: &str, value: &str) -> Option<&'static str> {
+        match self.gfx[0].as_str() {
+            _ if name != OVERRIDE => None,
+            "host" => Some("it can hang a GPU of another generation, and the report names no GPU"),
+            target => {
+                crosses_generations(target, value).then_some("for another generation, so it can hang the GPU")
+            }
+        }
+    }
+
+    /// An override means nothing to the CPU, and can hang a second GPU that is of another generation.
+    fn exclude_misfits(&mut self, mut overrides: Vec<String>) {
+        overrides.retain(|value| value != "unset");
+        overrides.dedup();
+        for target in &self.gfx {
+            let mut misfits = overrides.clone();
+            misfits.retain(|value| !is_target_name(target) || crosses_generations(target, value));
+            if !misfits.is_empty() {
+                self.excluded.push([("gfx", quoted(target)), (OVERRIDE, list(&misfits))]);
             }
         }
     }

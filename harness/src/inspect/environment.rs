@@ -7,11 +7,9 @@ use serde_json::json;
 
 use super::{Library, Scan, TargetId, scan_tar};
 use crate::environment::{Prepared, tools};
-use crate::knowledge::targets::{Targets, name_from_override};
+use crate::knowledge::targets::{OVERRIDE, Targets, name_from_override};
 use crate::runtime::{Devices, Launch, Role, Runtime};
 use crate::spec::{CellSpec, Container};
-
-const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 
 /// Reads each folder once, however many cells share it.
 pub struct EnvironmentScanner<'a> {

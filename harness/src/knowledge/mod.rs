@@ -3,6 +3,7 @@
 
 pub mod indexes;
 mod products;
+pub mod rocm_setup;
 pub mod targets;
 pub mod workarounds;
 

@@ -9,6 +9,8 @@ use super::products::ProductIndex;
 use crate::exit::BadInput;
 
 const FILE_NAME: &str = "targets.toml";
+/// The variable that makes every GPU pose as another target.
+pub const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Target {
@@ -178,6 +180,13 @@ pub fn name_from_override(value: &str) -> Option<String> {
     }
 }
 
+/// Whether this value of the override gives the target code of another generation. Newer runtimes refuse
+/// that; older ones run the code, which can hang the GPU.
+pub fn crosses_generations(target: &str, value: &str) -> bool {
+    let posed = value.trim().split('.').next().and_then(|major| major.parse::<u32>().ok());
+    version_of(target).zip(posed).is_some_and(|((own, ..), posed)| own != posed)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -218,6 +227,7 @@ mod tests {
                     .iter()
                     .all(|value| targets.get(&name_from_override(value).unwrap()).is_some())
             );
+            assert!(!target.overrides.iter().any(|value| crosses_generations(&target.name, value)));
             for product in &target.products {
                 assert_eq!(targets.products_in(product), [(target, 0..product.len())], "{product}");
             }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::targets::Targets;
+use super::targets::{self, Targets, crosses_generations};
 use crate::exit::BadInput;
 use crate::model::{CellResult, Environment, UNSET};
-use crate::spec::normalise_package;
+use crate::spec::{is_variable_name, normalise_package};
 use crate::template;
 
 const FILE_NAME: &str = "workarounds.toml";
@@ -26,6 +26,8 @@ pub struct Workaround {
     gpu: bool,
     package: Option<String>,
     pub env: BTreeMap<String, String>,
+    pub setup: Vec<String>,
+    pub rocm_setup: bool,
     pub init_order: Option<String>,
     pub paste: Option<String>,
     pub note: Option<String>,
@@ -84,7 +86,10 @@ impl Workarounds {
                 false => vec![filled(one, &String::new())],
             }
         };
-        suited.into_iter().flat_map(variants).collect()
+        let is_safe = |one: &Workaround| {
+            !one.env.get(targets::OVERRIDE).is_some_and(|value| crosses_generations(&failure.gfx, value))
+        };
+        suited.into_iter().flat_map(variants).filter(is_safe).collect()
     }
 }
 
@@ -93,6 +98,10 @@ fn has(names: &[String], name: &str) -> bool {
 }
 
 impl Workaround {
+    fn does_more_than_set_variables(&self) -> bool {
+        self.init_order.is_some() || self.rocm_setup || !self.setup.is_empty()
+    }
+
     fn suits(&self, failure: &CellResult, environment: Option<&Environment>) -> bool {
         let is_installed = |name: &String| {
             let mut packages = environment.iter().flat_map(|environment| &environment.packages);
@@ -100,7 +109,7 @@ impl Workaround {
         };
         // An image may set a variable unseen, but only a kind of failure makes that worth a run.
         let has_effect = !self.only_for.is_empty()
-            || self.init_order.is_some()
+            || self.does_more_than_set_variables()
             || self.env.iter().any(|(name, value)| value != UNSET || failure.env.contains_key(name));
         failure.verdict != crate::model::Verdict::Uninstallable
             && has_effect
@@ -114,22 +123,18 @@ impl Workaround {
         let refuse = |problem: String, hint: &str| {
             Err(BadInput::new(format!("{FILE_NAME}: the workaround `{}` {problem}", self.name)).hint(hint))
         };
-        let is_variable = |name: &&String| {
-            name.starts_with(|c: char| !c.is_ascii_digit())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        };
-        let is_known =
-            |name: &&str| [OVERRIDE, GPU_INDEX].contains(name) || template::OF_ENVIRONMENT.contains(name);
+        let unknown =
+            template::unknown_in(self.env.values(), &[&[OVERRIDE, GPU_INDEX], &template::OF_ENVIRONMENT])
+                .or_else(|| template::unknown_in(&self.setup, &[&template::OF_ENVIRONMENT[..2]]));
         if self.name.is_empty() {
             Err(BadInput::new(format!("{FILE_NAME}: a workaround has no `name`")).hint("give each one"))
-        } else if self.env.is_empty() && self.init_order.is_none() {
+        } else if self.env.is_empty() && !self.does_more_than_set_variables() {
             refuse("changes nothing".to_owned(), "add env = { NAME = \"value\" }")
-        } else if let Some(name) = self.env.keys().find(|name| !is_variable(name)) {
+        } else if let Some(name) = self.env.keys().find(|name| !is_variable_name(name)) {
             refuse(format!("sets `{name}`, which is no variable's name"), "use letters, digits and _")
-        } else if let Some(name) =
-            self.env.values().flat_map(|value| template::names(value)).find(|name| !is_known(name))
-        {
-            let hint = "the placeholders are override, gpu_index, site_packages, venv and inherited";
+        } else if let Some(name) = unknown {
+            let hint =
+                "the placeholders are site_packages and venv, and in `env` override, gpu_index and inherited";
             refuse(format!("uses the unknown placeholder `{name}`"), hint)
         } else if let Some(order) =
             self.init_order.as_ref().filter(|order| !INIT_ORDERS.contains(&order.as_str()))
@@ -175,8 +180,31 @@ mod tests {
         let packages = vec![Package { name: "rocm-sdk-core".into(), ..Default::default() }];
         let with_therock = Environment { packages, ..Default::default() };
         let symbol = failure("gfx1151", "named-symbol-not-found");
-        assert!(known.for_failure(&symbol, Some(&with_therock))[0].env.contains_key("LD_PRELOAD"));
+        let offered = known.for_failure(&symbol, Some(&with_therock));
+        assert_eq!([&offered[0].name, &offered[1].name], ["rocm-setup", "preload-hip"]);
+        assert!(offered[1].rocm_setup, "a preloaded versioned name does not answer for the unversioned one");
         assert!(known.for_failure(&symbol, None).iter().all(|one| !one.env.contains_key("LD_PRELOAD")));
+    }
+
+    #[test]
+    fn an_override_of_another_generation_is_never_offered() {
+        let known =
+            load("[[workaround]]\nname = 'mine'\nenv = { HSA_OVERRIDE_GFX_VERSION = '11.0.0' }").unwrap();
+        let offers =
+            |gfx| known.for_failure(&failure(gfx, "unknown"), None).iter().any(|one| one.name == "mine");
+        assert_eq!([offers("gfx1103"), offers("gfx1031"), offers("gfx1201")], [true, false, false]);
+    }
+
+    #[test]
+    fn the_memory_pool_is_switched_off_on_gfx12_alone() {
+        let packages = vec![Package { name: "quadrants".into(), ..Default::default() }];
+        let environment = Environment { packages, ..Default::default() };
+        let offers = |gfx| {
+            let offered =
+                load("").unwrap().for_failure(&failure(gfx, "gpu-memory-fault"), Some(&environment));
+            offered.iter().any(|one| one.env.contains_key("QD_ENABLE_HIP_MEMPOOL"))
+        };
+        assert_eq!([offers("gfx1201"), offers("gfx1100")], [true, false]);
     }
 
     #[test]

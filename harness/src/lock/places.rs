@@ -79,6 +79,8 @@ impl Places {
         }
         // More patience installs the same files.
         spec.install.timeout_seconds = 0.0;
+        // These follow the harness's release, not the matrix.
+        spec.probe_libraries.clear();
         digest(&spec, 16)
     }
 

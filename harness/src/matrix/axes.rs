@@ -245,6 +245,7 @@ fn custom(node: Node, targets: &[String], context: &Context) -> anyhow::Result<V
             settings.packages.extend(carried.packages);
             settings.env.extend(carried.env);
             settings.setup.extend(carried.setup);
+            settings.rocm_setup = settings.rocm_setup.or(carried.rocm_setup);
             settings.apt.extend(carried.apt);
             settings.requirements.extend(carried.requirements);
             settings.container = settings.container.or(carried.container);

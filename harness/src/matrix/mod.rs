@@ -2,6 +2,7 @@
 
 mod axes;
 mod node;
+mod overrides;
 mod packages;
 mod parse;
 mod probes;
@@ -35,7 +36,7 @@ pub struct Matrix {
     pub name: String,
     pub timeout_seconds: f64,
     pub axes: Vec<Axis>,
-    /// What every cell starts from: the default probe and `[install]`'s set-up steps.
+    /// What every cell starts from: the default probe, and `[install]`'s `setup` and `rocm-setup`.
     pub base: Settings,
     pub install: Install,
     pub container: Container,
@@ -79,6 +80,7 @@ pub struct Settings {
     pub packages: BTreeMap<String, PackageSpec>,
     pub env: BTreeMap<String, Option<String>>,
     pub setup: Vec<String>,
+    pub rocm_setup: Option<bool>,
     pub apt: Vec<String>,
     pub requirements: Vec<String>,
     pub probe: Option<Arc<Probe>>,

@@ -40,7 +40,7 @@ pub fn matrix(
     let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let name = top.text("name")?.filter(|name| !name.trim().is_empty()).unwrap_or(stem);
     let timeout_seconds = top.read("timeout", sections::duration)?.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
-    let (install, setup) = top.read("install", |node| sections::install(node, indexes))?.unwrap_or_default();
+    let (install, base) = top.read("install", |node| sections::install(node, indexes))?.unwrap_or_default();
     let container = top.read("container", |node| sections::container(node, &Default::default()))?;
     let container = container.unwrap_or_default();
     let context = Context { targets, indexes, lookup, install: &install, container: &container };
@@ -80,7 +80,7 @@ pub fn matrix(
     Ok(Matrix {
         name,
         timeout_seconds,
-        base: Settings { probe: Some(probes::default_for(&axes, &install)), setup, ..Default::default() },
+        base: Settings { probe: Some(probes::default_for(&axes, &install)), ..base },
         axes,
         install,
         container,

@@ -6,6 +6,7 @@ use pep440_rs::{Version, VersionSpecifiers};
 
 use super::node::{Node, Parsed, closest, suggestion};
 use super::settings::HOST;
+use super::settings::ROCM_SETUP;
 use super::{Axis, Point, Settings, Value, find_axis};
 use crate::exit::BadInput;
 use crate::knowledge::targets::is_target_name;
@@ -176,6 +177,7 @@ fn claims(settings: &Settings) -> impl Iterator<Item = String> {
         (settings.image.is_some(), "the image"),
         (settings.python.is_some(), "the Python version"),
         (settings.container.is_some(), "the container's options"),
+        (settings.rocm_setup.is_some(), ROCM_SETUP),
     ];
     let fixed = fixed.into_iter().filter(|(set, _)| *set).map(|(_, name)| name.to_owned());
     let packages = settings.packages.keys().map(|name| format!("the package {name}"));
@@ -204,11 +206,15 @@ pub fn check_conflicts(
         (pair.iter().all(|(axis, value)| *value < axes[*axis].listed) && !excluded.iter().any(covers))
             || included.iter().any(|point| pair.iter().all(|(axis, value)| point[*axis] == *value))
     };
+    let agree = |claim: &str, pair: [(usize, usize); 2]| {
+        let [first, second] = pair.map(|(at, value)| axes[at].values[value].settings.rocm_setup);
+        claim == ROCM_SETUP && first == second
+    };
     for (claim, by_axis) in &setters {
         for (&a, firsts) in by_axis {
             for (&b, seconds) in by_axis.range(a + 1..) {
                 let mut pairs = firsts.iter().flat_map(|&x| seconds.iter().map(move |&y| [(a, x), (b, y)]));
-                if let Some(pair) = pairs.find(|pair| can_meet(*pair)) {
+                if let Some(pair) = pairs.find(|pair| !agree(claim, *pair) && can_meet(*pair)) {
                     let [first, second] =
                         pair.map(|(at, value)| format!("{}={}", axes[at].name, axes[at].values[value].label));
                     let hint = "set it on one axis only, or [[exclude]] that pair";

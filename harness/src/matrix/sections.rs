@@ -1,20 +1,31 @@
 //! `[install]` and `[container]`, and the units that they use.
 
 use super::node::{Node, Parsed};
-use super::packages;
+use super::settings::{ROCM_SETUP, rocm_setup};
+use super::{Settings, packages};
 use crate::knowledge::indexes::Indexes;
-use crate::spec::{Container, Install, requirement_name};
+use crate::spec::{Container, Install, is_apt_package, requirement_name};
 use crate::template::{OF_CELL, OF_ENVIRONMENT};
 
-pub const INSTALL_KEYS: [&str; 9] =
-    ["requirements", "apt", "setup", "index", "extra-index", "find-links", "no-index", "pre", "timeout"];
+pub const INSTALL_KEYS: [&str; 10] = [
+    "requirements",
+    "apt",
+    "setup",
+    ROCM_SETUP,
+    "index",
+    "extra-index",
+    "find-links",
+    "no-index",
+    "pre",
+    "timeout",
+];
 pub const CONTAINER_KEYS: [&str; 8] =
     ["network", "gpus", "shm-size", "ipc", "cap-add", "seccomp", "memory", "pids"];
 
 const MAX_SECONDS: f64 = 7.0 * 24.0 * 3600.0;
 
-/// The section, and its set-up steps.
-pub fn install(node: Node, indexes: &Indexes) -> Parsed<(Install, Vec<String>)> {
+/// The section, and what of it a value can add to or replace.
+pub fn install(node: Node, indexes: &Indexes) -> Parsed<(Install, Settings)> {
     let table = node.table("[install]", &[&INSTALL_KEYS])?;
     let named = |node| Ok(packages::index(node, indexes, "")?.index);
     let mut extra_indexes = table.each("extra-index", named)?;
@@ -28,7 +39,8 @@ pub fn install(node: Node, indexes: &Indexes) -> Parsed<(Install, Vec<String>)> 
         pre: table.flag("pre")?,
         timeout_seconds: table.read("timeout", duration)?.unwrap_or(Install::default().timeout_seconds),
     };
-    Ok((install, table.each("setup", setup_step)?))
+    let (setup, rocm_setup) = (table.each("setup", setup_step)?, rocm_setup(&table)?);
+    Ok((install, Settings { setup, rocm_setup, ..Default::default() }))
 }
 
 pub fn setup_step(node: Node) -> Parsed<String> {
@@ -54,8 +66,7 @@ pub fn requirement(node: Node) -> Parsed<String> {
 
 pub fn apt_package(node: Node) -> Parsed<String> {
     let text = node.text("an apt package")?;
-    let valid = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.:=~".contains(c));
+    let valid = is_apt_package(&text);
     let hint = "write one package in each string, such as [\"libgl1\", \"libx11-6\"]";
     if valid { Ok(text) } else { Err(node.error("this is not the name of an apt package").hint(hint)) }
 }

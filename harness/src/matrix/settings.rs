@@ -7,10 +7,11 @@ use super::parse::Context;
 use super::{Settings, sections};
 use crate::model::UNSET;
 use crate::secrets;
-use crate::spec::{ImageBuild, ImageSpec};
+use crate::spec::{ImageBuild, ImageSpec, is_variable_name};
 use crate::template::{OF_CELL, OF_ENVIRONMENT};
 
-pub const CARRIED_KEYS: [&str; 5] = ["env", "setup", "apt", "requirements", "container"];
+pub const ROCM_SETUP: &str = "rocm-setup";
+pub const CARRIED_KEYS: [&str; 6] = ["env", "setup", ROCM_SETUP, "apt", "requirements", "container"];
 pub const IMAGE_KEYS: [&str; 4] = ["name", "dockerfile", "context", "build-args"];
 pub const HOST: &str = "host";
 
@@ -22,11 +23,21 @@ pub fn carried(table: &Table, context: &Context) -> Parsed<Settings> {
     Ok(Settings {
         env,
         setup: table.each("setup", sections::setup_step)?,
+        rocm_setup: rocm_setup(table)?,
         apt: table.each("apt", sections::apt_package)?,
         requirements: table.each("requirements", sections::requirement)?,
         container: table.read("container", |node| sections::container(node, context.container))?,
         ..Default::default()
     })
+}
+
+pub fn rocm_setup(table: &Table) -> Parsed<Option<bool>> {
+    let wanted = table.get(ROCM_SETUP).map(|_| table.flag(ROCM_SETUP)).transpose()?;
+    if wanted == Some(true) {
+        // A mistake in the user's own glue is named now, and not after the downloads.
+        crate::knowledge::rocm_setup::rules(true)?;
+    }
+    Ok(wanted)
 }
 
 pub fn label(table: &Table) -> Parsed<Option<String>> {
@@ -39,9 +50,7 @@ pub fn label(table: &Table) -> Parsed<Option<String>> {
 }
 
 pub fn variable_name(entry: &Entry) -> Parsed<String> {
-    let valid = entry.key.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && entry.key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if !valid {
+    if !is_variable_name(entry.key) {
         let hint = "a name has letters, digits and underscores, and does not start with a digit";
         return Err(entry.error(&format!("`{}` cannot be the name of a variable", entry.key)).hint(hint));
     }

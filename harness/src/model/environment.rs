@@ -1,5 +1,7 @@
 //! An environment: an image, a Python and the exact files installed over them.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,6 +14,9 @@ pub struct Environment {
     pub python: String,
     pub packages: Vec<Package>,
     pub setup: Vec<String>,
+    /// What `rocm-setup` did, in order, after `setup`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rocm_setup: Vec<Glue>,
     /// Each requirement of a package that an axis overrode. Plain pip refuses such a set.
     pub off_pin: Vec<String>,
     /// Packages that are visible as editable installs, and so are not the published wheels.
@@ -19,6 +24,40 @@ pub struct Environment {
     /// Only in a lock: why it has no packages for the cell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unresolved: Option<Unresolved>,
+}
+
+/// A link, path or package that ROCm needs before Quadrants can use it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Glue {
+    pub name: String,
+    pub reason: String,
+    pub apt: Vec<String>,
+    pub setup: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+impl Environment {
+    /// Every shell line that was run in it: the matrix's, then the glue's.
+    pub fn steps(&self) -> impl Iterator<Item = &String> {
+        self.setup.iter().chain(self.rocm_setup.iter().flat_map(|glue| &glue.setup))
+    }
+
+    pub fn glue_variables(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.rocm_setup.iter().flat_map(|glue| &glue.env)
+    }
+
+    /// A cell's own variables laid over the glue's, so that their `{{ inherited }}` holds the glue.
+    pub fn variables_with(&self, own: &BTreeMap<String, Option<String>>) -> BTreeMap<String, Option<String>> {
+        let of_glue = self.glue_variables().map(|(name, value)| (name, Some(value)));
+        let mut all: BTreeMap<String, Option<String>> = BTreeMap::new();
+        for (name, value) in of_glue.chain(own.iter().map(|(name, value)| (name, value.as_ref()))) {
+            let below = all.remove(name).flatten();
+            let inherited = |place: &str| below.clone().filter(|_| place == "inherited");
+            all.insert(name.clone(), value.map(|value| crate::template::fill(value, inherited)));
+        }
+        all
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

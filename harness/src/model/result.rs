@@ -122,6 +122,9 @@ pub struct CellResult {
     /// The variables that the cell set.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// The variables of `rocm-setup` that the cell removed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unset_glue: Vec<String>,
     /// What the probe said of itself, such as `backend`, `reported_gfx` and `mean`.
     #[serde(default)]
     pub facts: BTreeMap<String, String>,
@@ -189,6 +192,17 @@ pub struct RuntimeFacts {
     /// The target that the runtime reported, which an override changes.
     pub reported_gfx: Option<String>,
     pub lld: Option<Library>,
+    /// The GPUs on which a process was seen to have a queue. A short-lived one can be missed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub queues: Vec<QueueOwner>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueOwner {
+    /// The kernel driver's id for the GPU.
+    pub gpu_id: u32,
+    /// Its KFD node, where the topology could be read.
+    pub node: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

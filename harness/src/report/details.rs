@@ -179,10 +179,13 @@ fn runtime_facts(cell: &CellResult) -> Facts {
         DeviceUse::StandIn => "a stand-in",
         DeviceUse::Unopened => "never opened",
     });
+    let nodes: Vec<_> =
+        cell.runtime.queues.iter().filter_map(|queue| Some(queue.node?.to_string())).collect();
     let mut known = facts([
         ("true target", cell.wants_gpu().then(|| cell.gfx.clone())),
         ("reported target", reported_target(cell).cloned()),
         ("device", device.map(str::to_owned)),
+        ("queues on KFD node", Some(nodes.join(", "))),
         ("ld.lld", cell.runtime.lld.as_ref().map(library)),
     ]);
     known.extend(cell.runtime.libraries.iter().flat_map(|mapped| facts([("mapped", Some(library(mapped)))])));
@@ -214,6 +217,11 @@ impl Installed {
             ("apt", Some(environment.apt.join(" "))),
         ]);
         known.extend(environment.setup.iter().flat_map(|step| facts([("set-up", Some(step.clone()))])));
+        for glue in &environment.rocm_setup {
+            let variables = glue.env.iter().map(|(name, value)| format!("{name}={value}"));
+            let done: Vec<String> = glue.apt.iter().chain(&glue.setup).cloned().chain(variables).collect();
+            known.extend(facts([("rocm-setup", Some(format!("{} {}", glue.reason, done.join("; "))))]));
+        }
         Installed { facts: known, packages: packages.into_iter().map(row).collect() }
     }
 }

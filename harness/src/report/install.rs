@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::text::{self, is_unprintable};
 use crate::model::{CellResult, Environment, Image, Origin, Package};
+use crate::spec::{is_apt_package, is_variable_name};
 
 const FIND_SITE_PACKAGES: &str =
     r#"SITE_PACKAGES=$(python3 -c 'import sysconfig; print(sysconfig.get_path("purelib"))')"#;
@@ -15,7 +16,7 @@ const FIND_SITE_PACKAGES: &str =
 /// The places that differ between the cell's environment and the reader's.
 static PLACE: LazyLock<Regex> = LazyLock::new(|| {
     let expanded = r"~?(?:/[A-Za-z0-9_.-]+)+/lib/python3\.[0-9]+/site-packages";
-    Regex::new(&format!(r"\{{\{{ *(site_packages|venv) *\}}\}}|(:?)\{{\{{ *inherited *\}}\}}|{expanded}"))
+    Regex::new(&format!(r"\{{\{{ *(site_packages|venv) *\}}\}}|(:?)\{{\{{ *inherited *\}}\}}(:?)|{expanded}"))
         .expect("a fixed pattern is valid")
 });
 
@@ -28,7 +29,9 @@ fn with_places(text: &str, own: &str, literal: fn(&str) -> String) -> String {
         line.extend((done < span.start).then(|| literal(&text[done..span.start])));
         line += &match (found.get(1).map(|name| name.as_str()), found.get(2)) {
             (Some("venv"), _) => "${VIRTUAL_ENV}".to_owned(),
-            (_, Some(separator)) => format!("${{{own}:+{}${own}}}", separator.as_str()),
+            // An empty entry in a search path would stand for the working folder.
+            (_, Some(before)) if before.is_empty() => format!("${{{own}:+${own}{}}}", &found[3]),
+            (_, Some(_)) => format!("${{{own}:+:${own}}}{}", &found[3]),
             _ => "${SITE_PACKAGES}".to_owned(),
         };
         done = span.end;
@@ -54,32 +57,41 @@ impl Recipe {
             Some(environment) => {
                 recipe.add_image(environment);
                 recipe.add_packages(environment);
-                recipe
-                    .workaround
-                    .extend(environment.setup.iter().map(|step| with_places(step, "", printable)));
+                recipe.add_steps_and_glue(cell, environment);
             }
             None => recipe.notes.push("The installed packages were not recorded.".to_owned()),
         }
         for (name, value) in &cell.env {
-            let identifier = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            if recipe.accept(name, identifier && !name.is_empty()) {
-                recipe.workaround.push(format!("export {name}={}", with_places(value, name, quote)));
-            }
+            let line = recipe.export(name, value);
+            recipe.workaround.extend(line);
         }
-        if recipe.workaround.iter().any(|line| line.contains("SITE_PACKAGES")) {
-            recipe.workaround.insert(0, FIND_SITE_PACKAGES.to_owned());
-        }
+        define_site_packages(&mut recipe.install);
+        define_site_packages(&mut recipe.workaround);
         recipe
+    }
+
+    fn export(&mut self, name: &str, value: &str) -> Option<String> {
+        let is_valid = self.accept(name, is_variable_name(name));
+        is_valid.then(|| format!("export {name}={}", with_places(value, name, quote)))
+    }
+
+    /// The glue is part of installing, unless it has to wait for the matrix's own steps.
+    fn add_steps_and_glue(&mut self, cell: &CellResult, environment: &Environment) {
+        let mut lines: Vec<String> =
+            environment.steps().map(|step| with_places(step, "", printable)).collect();
+        let kept = environment.glue_variables().filter(|(name, _)| !cell.unset_glue.contains(name));
+        lines.extend(kept.filter_map(|(name, value)| self.export(name, value)));
+        if environment.setup.is_empty() { &mut self.install } else { &mut self.workaround }.extend(lines);
+    }
+
+    /// The install commands that `earlier` lacks.
+    pub fn install_since(&self, earlier: &Recipe) -> Vec<String> {
+        added_lines(&self.install, &earlier.install)
     }
 
     /// The set-up steps and variables that `earlier` lacks.
     pub fn workaround_since(&self, earlier: &Recipe) -> Vec<String> {
-        let is_new = |line: &&String| *line != FIND_SITE_PACKAGES && !earlier.workaround.contains(line);
-        let mut lines: Vec<String> = self.workaround.iter().filter(is_new).cloned().collect();
-        if lines.iter().any(|line| line.contains("SITE_PACKAGES")) {
-            lines.insert(0, FIND_SITE_PACKAGES.to_owned());
-        }
-        lines
+        added_lines(&self.workaround, &earlier.workaround)
     }
 
     /// Quoting cannot stop a name such as `--privileged` from being read as an option.
@@ -109,7 +121,7 @@ impl Recipe {
     }
 
     fn add_packages(&mut self, environment: &Environment) {
-        let apt = environment.apt.iter().filter(|name| self.accept(name, is_name(name, ".+-:=~")));
+        let apt = environment.apt.iter().filter(|name| self.accept(name, is_apt_package(name)));
         let mut apt: Vec<_> = apt.map(|name| quote(name)).collect();
         // A new environment would hide the packages that the image brings.
         let needs_venv = environment.packages.iter().any(|package| package.direct)
@@ -157,6 +169,19 @@ impl Recipe {
         self.install.extend(commands.into_iter().map(pip));
         self.notes.extend(environment_flags(environment));
     }
+}
+
+fn define_site_packages(lines: &mut Vec<String>) {
+    if let Some(first_use) = lines.iter().position(|line| line.contains("${SITE_PACKAGES}")) {
+        lines.insert(first_use, FIND_SITE_PACKAGES.to_owned());
+    }
+}
+
+fn added_lines(now: &[String], earlier: &[String]) -> Vec<String> {
+    let is_new = |line: &&String| *line != FIND_SITE_PACKAGES && !earlier.contains(line);
+    let mut lines = now.iter().filter(is_new).cloned().collect();
+    define_site_packages(&mut lines);
+    lines
 }
 
 /// Why an environment is not what plain pip would give.

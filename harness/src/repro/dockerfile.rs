@@ -33,7 +33,7 @@ pub fn text(repro: &Repro) -> Result<String> {
     }
     lines.push("COPY install.py install.json requirements.txt /repro/".to_owned());
     lines.push("COPY wheels /repro/wheels".to_owned());
-    lines.extend((!repro.environment.setup.is_empty()).then(|| "COPY setup /repro/setup".to_owned()));
+    lines.extend(repro.environment.steps().next().map(|_| "COPY setup /repro/setup".to_owned()));
     lines.push("ARG INDEX_URL".to_owned());
     lines.push(r#"RUN ["python3", "-I", "-u", "/repro/install.py"]"#.to_owned());
     lines.push("COPY probe /repro/probe".to_owned());

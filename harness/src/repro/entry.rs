@@ -43,11 +43,12 @@ pub fn script(repro: &Repro) -> Result<String> {
         script += "export PATH=\"${cell_python%/*}:$PATH\"\n";
     }
     let inherits = |value: &str| template::names(value).contains(&"inherited");
-    if cell.env.values().flatten().any(|value| inherits(value)) {
+    let variables = repro.environment.variables_with(&cell.env);
+    if variables.values().flatten().any(|value| inherits(value)) {
         script += TRIM;
     }
     script += "\n";
-    for (name, value) in &cell.env {
+    for (name, value) in &variables {
         ensure!(
             name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
             "{name:?} is no variable's name"

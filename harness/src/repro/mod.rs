@@ -79,7 +79,7 @@ impl Repro<'_> {
             let name = format!("setup/{number}.sh");
             folder.write(&name, script + "\n").map(|()| name)
         };
-        (1..).zip(&self.environment.setup).map(write).collect()
+        (1..).zip(self.environment.steps()).map(write).collect()
     }
 
     fn install_plan(&self, setup: Vec<String>) -> serde_json::Value {
@@ -161,7 +161,9 @@ impl Repro<'_> {
     }
 
     fn has_venv(&self) -> bool {
-        self.locked().next().is_some() || !self.environment.setup.is_empty() || !self.sees_image_packages()
+        self.locked().next().is_some()
+            || self.environment.steps().next().is_some()
+            || !self.sees_image_packages()
     }
 
     fn needs_git(&self) -> bool {

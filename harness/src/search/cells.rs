@@ -20,6 +20,9 @@ pub enum Effect {
     Package(PackageSpec),
     Image(ImageSpec),
     InitOrder(String),
+    /// More set-up steps, after the matrix's own.
+    Steps(Vec<String>),
+    RocmSetup,
 }
 
 #[derive(Clone, Debug)]
@@ -158,7 +161,9 @@ impl<'a> Cells<'a> {
             Effect::Listed(_) => {
                 !matches!(self.matrix.axes[axis].kind, AxisKind::Env | AxisKind::Probe | AxisKind::Gfx)
             }
-            Effect::Package(_) | Effect::Image(_) | Effect::Locked => true,
+            Effect::Package(_) | Effect::Image(_) | Effect::Locked | Effect::Steps(_) | Effect::RocmSetup => {
+                true
+            }
             _ => false,
         };
         (0..point.len()).filter(|&axis| installs(axis)).map(|axis| (axis, point[axis])).collect()
@@ -174,6 +179,8 @@ impl<'a> Cells<'a> {
                 Effect::Package(spec) => _ = cell.environment.packages.insert(normalise_package(name), spec),
                 Effect::Image(image) => cell.environment.image = image,
                 Effect::InitOrder(order) => Arc::make_mut(&mut cell.probe).init_order = Some(order),
+                Effect::Steps(steps) => cell.environment.setup.extend(steps),
+                Effect::RocmSetup => cell.environment.rocm_setup = true,
                 Effect::Listed(_) | Effect::Nothing | Effect::Locked => {}
             }
             cell.axes.insert(name.clone(), label.clone());

@@ -6,18 +6,25 @@ use super::cells::{Axis, Cells, Effect, Value};
 use super::trials::Trials;
 use super::{Searcher, Side, words};
 use crate::blame::{self, Change, Cure, Remedy};
+use crate::knowledge::targets::{OVERRIDE, crosses_generations};
 use crate::knowledge::workarounds::{Workaround, Workarounds};
 use crate::model::{AxisKind, CellResult, Search, UNSET};
 use crate::report::Recipe;
-use crate::spec::{CellSpec, Program};
+use crate::spec::CellSpec;
 use crate::{plan, shell};
 
 const INIT_ORDER: &str = "init-order";
+const ROCM_SETUP: &str = "rocm-setup";
+const SETUP: &str = "setup";
 
 /// Finds the smallest change that makes `bad`, a cell of the matrix, pass its probe on its GPU.
 pub fn fix(searcher: &Searcher, bad: &[usize], workarounds: &Workarounds) -> Result<Search> {
-    let cells =
-        Cells::new(searcher.matrix, &[bad], |axis, _| !matches!(axis.kind, AxisKind::Probe | AxisKind::Gfx));
+    let spec = plan::spec(searcher.matrix, bad);
+    let cells = Cells::new(searcher.matrix, &[bad], |axis, value| {
+        let posed = axis.values[value].settings.env.get(OVERRIDE).and_then(Option::as_ref);
+        !matches!(axis.kind, AxisKind::Probe | AxisKind::Gfx)
+            && !posed.is_some_and(|posed| crosses_generations(&spec.gfx, posed))
+    });
     let ends = [cells.point(bad)];
     let mut trials = Trials::new(searcher, cells);
     let mut failure = trials.start(&ends)?;
@@ -29,9 +36,9 @@ pub fn fix(searcher: &Searcher, bad: &[usize], workarounds: &Workarounds) -> Res
             failure = trials.start(&ends)?;
         }
     }
-    let (spec, environment) = (plan::spec(searcher.matrix, bad), searcher.environment_of(&failure)?);
+    let environment = searcher.environment_of(&failure)?;
     let mut offered = workarounds.for_failure(&failure, environment.as_ref());
-    offered.retain(|workaround| workaround.init_order.is_none() || has_init_order(&spec));
+    offered.retain(|workaround| workaround.init_order.is_none() || spec.probe.program.starts_genesis());
     let changes: Vec<Vec<Change>> =
         offered.iter().map(|workaround| changes_of(searcher, &mut trials.cells, &spec, workaround)).collect();
     trials.widen();
@@ -69,10 +76,6 @@ pub fn fix(searcher: &Searcher, bad: &[usize], workarounds: &Workarounds) -> Res
     Ok(search)
 }
 
-fn has_init_order(spec: &CellSpec) -> bool {
-    matches!(&spec.probe.program, Program::Builtin(name) if name.starts_with("genesis"))
-}
-
 /// The workaround as values of axes, which are added where the matrix lacks them. What the cell has
 /// already is no change.
 fn changes_of(
@@ -97,6 +100,18 @@ fn changes_of(
             cells,
             name,
             Value { label, effect: listed.map_or(Effect::Variable(value), Effect::Listed) },
+        ));
+    }
+    if workaround.rocm_setup && !spec.environment.rocm_setup {
+        changes.push(place(cells, ROCM_SETUP, Value { label: "true".to_owned(), effect: Effect::RocmSetup }));
+    }
+    let mut steps = workaround.setup.clone();
+    steps.retain(|step| !spec.environment.setup.contains(step));
+    if !steps.is_empty() {
+        changes.push(place(
+            cells,
+            SETUP,
+            Value { label: workaround.name.clone(), effect: Effect::Steps(steps) },
         ));
     }
     if let Some(order) =
@@ -153,8 +168,7 @@ fn paste(failure: &Side, pass: &Side, cure: &Cure, cells: &Cells) -> Vec<String>
     if starts_afresh {
         return after.container.into_iter().chain(after.install).chain(after.workaround).collect();
     }
-    let mut lines: Vec<String> =
-        after.install.iter().filter(|line| !before.install.contains(line)).cloned().collect();
+    let mut lines = after.install_since(&before);
     let unset = cure.changes.iter().filter(|&&(axis, value)| cells.label(axis, value) == UNSET);
     let unset: Vec<&String> = unset.map(|&(axis, _)| &cells.axes[axis].name).collect();
     let is_package =

@@ -28,6 +28,7 @@ pub fn judge(cell: &CellSpec, outcome: &Outcome, rules: &Rules, log: impl FnOnce
         gpus: outcome.gpus.clone(),
         versions: direct.map(|package| (package.name.clone(), package.version.clone())).collect(),
         env: cell.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))).collect(),
+        unset_glue: unset_glue(cell, outcome),
         inputs: outcome.inputs.clone(),
         gpu_used: Some(false),
         ..Default::default()
@@ -47,6 +48,17 @@ pub fn judge(cell: &CellSpec, outcome: &Outcome, rules: &Rules, log: impl FnOnce
         }
     }
     result
+}
+
+fn unset_glue(cell: &CellSpec, outcome: &Outcome) -> Vec<String> {
+    let is_glue = |name: &String| {
+        outcome.environment.iter().any(|environment| environment.glue_variables().any(|(set, _)| set == name))
+    };
+    cell.env
+        .iter()
+        .filter(|(name, value)| value.is_none() && is_glue(name))
+        .map(|(name, _)| name.clone())
+        .collect()
 }
 
 fn inconclusive(result: &mut CellResult, verdict: Verdict, reason: &str) {
@@ -126,7 +138,10 @@ fn ran(
     } else if ending.signal.is_some() {
         (Verdict::Crash, rules.diagnose_failure(&log, &ending.describe()))
     } else if let Some(line) = fallback {
-        (Verdict::Fallback, own_finding("cpu-fallback", &line))
+        (
+            Verdict::Fallback,
+            rules.reason_for_fallback(&log).unwrap_or_else(|| own_finding("cpu-fallback", &line)),
+        )
     } else if ending.exit_code == Some(0) && said.failure.is_none() {
         (
             Verdict::Fail,

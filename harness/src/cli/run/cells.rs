@@ -46,7 +46,11 @@ impl CellArgs {
         let positions =
             self.shard.map_or_else(|| (0..plan.len()).collect(), |part| part.positions(&matrix, &plan));
         let shard = self.shard.map(|part| part.describe(&matrix, &plan));
-        Ok(Cells { matrix, plan, positions, shard, lock, answers, places })
+        let cells = Cells { matrix, plan, positions, shard, lock, answers, places };
+        for warning in cells.matrix.override_warnings(&cells.points()) {
+            crate::cli::output::message(format_args!("warning: {warning}"));
+        }
+        Ok(cells)
     }
 }
 

@@ -201,3 +201,27 @@ fn a_real_shell_reads_hostile_values_as_text() {
     assert_eq!(printed.split('\0').collect::<Vec<_>>(), expected);
     assert_eq!(dir.path().read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn the_install_commands_hold_the_glue_which_is_no_workaround() {
+    let path = |value: &str| [("LD_LIBRARY_PATH".to_owned(), value.to_owned())].into();
+    let glue = crate::model::Glue {
+        setup: vec!["ln -s libamdhip64.so.7 {{ site_packages }}/libamdhip64.so".into()],
+        env: path("{{ site_packages }}:{{ inherited }}"),
+        ..Default::default()
+    };
+    let environment = Environment { rocm_setup: vec![glue], ..Default::default() };
+    let mut cell = crate::model::CellResult::default();
+    let recipe = Recipe::new(&cell, Some(&environment));
+    assert!(recipe.install[0].starts_with("SITE_PACKAGES="));
+    assert_eq!(
+        recipe.install[1..],
+        [
+            "ln -s libamdhip64.so.7 ${SITE_PACKAGES}/libamdhip64.so",
+            "export LD_LIBRARY_PATH=${SITE_PACKAGES}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        ]
+    );
+    assert_eq!(recipe.workaround, [""; 0]);
+    cell.unset_glue = vec!["LD_LIBRARY_PATH".into()];
+    assert_eq!(Recipe::new(&cell, Some(&environment)).install.len(), 2);
+}
