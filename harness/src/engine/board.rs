@@ -260,10 +260,19 @@ impl Board {
         });
         let first = ready.next()?;
         // A group that is under way has a container for its next job, so a new one is better spent elsewhere.
-        let is_served = self.seats[at].reuses_containers && first.1.target == CPU && first.1.running > 0;
+        let is_served = self.containers_of(first.1, at) > 0;
         let unserved = is_served.then(|| ready.find(|(_, group)| group.target == CPU && group.running == 0));
         let (position, group) = unserved.flatten().unwrap_or(first);
         Some((position, group.jobs.front()?.clone()))
+    }
+
+    /// How many containers may be handed on to the group's waiting jobs.
+    fn containers_of(&self, group: &Group, at: usize) -> usize {
+        if self.seats[at].reuses_containers && group.target == CPU { group.running } else { 0 }
+    }
+
+    pub fn has_container_for_each_job(&self, group: usize, at: usize) -> bool {
+        self.groups[group].jobs.len() <= self.containers_of(&self.groups[group], at)
     }
 
     pub fn has_waiting(&self, group: usize) -> bool {

@@ -71,6 +71,19 @@ fn a_new_container_goes_to_a_group_that_has_none() {
 }
 
 #[test]
+fn a_groups_last_jobs_can_count_on_the_containers_of_its_running_ones() {
+    let mut board = board(1, &[4]);
+    board.seats[0].reuses_containers = true;
+    prepare(&mut board, 0);
+    let first = start(&mut board, 0).unwrap();
+    assert!(!board.has_container_for_each_job(0, 0));
+    start(&mut board, 0);
+    assert!(board.has_container_for_each_job(0, 0));
+    board.release(0, first.group, &first.job, None);
+    assert!(!board.has_container_for_each_job(0, 0));
+}
+
+#[test]
 fn looking_ahead_takes_no_job_and_sees_only_what_is_ready() {
     let mut board = board(1, &[1, 1, 1]);
     prepare(&mut board, 0);

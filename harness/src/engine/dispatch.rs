@@ -113,6 +113,11 @@ fn start_cells<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load)
             busy_targets.push(CPU.to_owned());
         }
         let Some((group, offered)) = worker.board().offer(worker.at, &busy_targets) else { return };
+        let is_ahead = load.cpu_cells.load(SeqCst) >= machine.cpu_cells();
+        if is_ahead && worker.board().has_container_for_each_job(group, worker.at) {
+            busy_targets.push(CPU.to_owned());
+            continue;
+        }
         // With the board unlocked, since a remote host may be slow to answer.
         let grant = match machine.gpus.try_grant(&offered.cell) {
             Ok(Some(grant)) => grant,
