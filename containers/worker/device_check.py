@@ -15,11 +15,15 @@ import sys
 
 # DRM_IOCTL_AMDGPU_INFO, whose query 0 is AMDGPU_INFO_ACCEL_WORKING.
 AMDGPU_INFO = 0x40206445
-# What the driver answers while it resets a GPU, after a reset has failed, or once the GPU has left the bus.
-GONE = (errno.ENOENT, errno.ENODEV, errno.ENXIO, errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT)
+# Python's errno lacks it.
+EHWPOISON = 133
+# What the driver answers while it resets a GPU, after a reset has failed, once the GPU has left the bus,
+# or after a fatal hardware error.
+GONE = (errno.ENOENT, errno.ENODEV, errno.ENXIO, errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, EHWPOISON)
 
 
 def problem_with(node: str) -> str | None:
+    descriptor = None
     try:
         descriptor = os.open(node, os.O_RDWR)
         if "renderD" in os.path.basename(node):
@@ -28,8 +32,8 @@ def problem_with(node: str) -> str | None:
             if not working.value:
                 return f"the driver says that {node} does not work"
     except OSError as error:
-        # A newer KFD refuses a process in this way while a reset has it locked.
-        if error.errno in GONE or (error.errno == errno.EINVAL and node.endswith("/kfd")):
+        # Opening gives EINVAL while a reset has KFD locked, and after a GPU has failed to resume.
+        if error.errno in GONE or (error.errno == errno.EINVAL and descriptor is None):
             return f"{node} cannot be used: {error.strerror}"
         if error.errno in (errno.EACCES, errno.EPERM):
             print(f"[gfxmatrix] fact denied={node}")

@@ -1,0 +1,36 @@
+"""Which of the driver's answers count as a broken GPU."""
+
+import errno
+import os
+import sys
+import unittest
+from unittest import mock
+
+from scratch import CONTAINERS
+
+sys.path.insert(0, str(CONTAINERS / "worker"))
+
+import device_check  # noqa: E402
+
+NODE = "/dev/dri/renderD128"
+
+
+def refusal(number):
+    return OSError(number, os.strerror(number))
+
+
+class Answers(unittest.TestCase):
+    def opening(self, number):
+        with mock.patch("os.open", side_effect=refusal(number)), mock.patch("builtins.print"):
+            return device_check.problem_with(NODE)
+
+    def test_a_fatal_error_and_a_failed_resume_are_failures(self):
+        self.assertIn("hardware error", self.opening(device_check.EHWPOISON))
+        self.assertIn("Invalid argument", self.opening(errno.EINVAL))
+
+    def test_a_denial_says_nothing_of_the_gpu(self):
+        self.assertIsNone(self.opening(errno.EACCES))
+
+    def test_a_query_that_the_driver_does_not_know_says_nothing_either(self):
+        with mock.patch("os.open", return_value=0), mock.patch("fcntl.ioctl", side_effect=refusal(errno.EINVAL)):
+            self.assertIsNone(device_check.problem_with(NODE))
