@@ -68,7 +68,7 @@ impl EngineArgs {
         let (name, root) = (docker.system().name.clone(), fake_root(written));
         let is_beside = endpoint.is_local() && root.is_none();
         let none = || Gpus::simulated_on(&name, &self.simulate, self.cells_per_gpu);
-        let (gpus, problem) = if is_beside {
+        let (mut gpus, problem) = if is_beside {
             (Gpus::of_this_machine(&self.simulate, self.cells_per_gpu), None)
         } else if !self.simulate.is_empty() {
             (none(), None)
@@ -78,6 +78,7 @@ impl EngineArgs {
                 Err(error) => (none(), Some(format!("the GPUs of {name} could not be read: {error:#}"))),
             }
         };
+        gpus.passes_all = !docker.can_hide_gpus();
         Ok((Reached { runtime: Box::new(docker), is_beside, gpus }, problem))
     }
 }

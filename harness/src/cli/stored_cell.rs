@@ -60,7 +60,8 @@ impl StoredCell {
         let say = |step: &str| output::message(machine.secrets.redact(step));
         let prepared = machine.provisioner(&self.spec).prepare(&wanted, self.environment.as_ref(), &say)?;
         let prepared = prepared.map_err(|refusal| self.uninstallable(&refusal))?;
-        if let Some((had, has)) = had.zip(prepared.base.image.as_ref()).filter(|(had, has)| had.id != has.id)
+        if let Some((had, has)) =
+            had.zip(prepared.base.image.as_ref()).filter(|(had, has)| !had.is_same_as(has))
         {
             output::message(format_args!(
                 "warning: the image {} was {}, and is now {}",

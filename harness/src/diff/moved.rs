@@ -50,9 +50,11 @@ pub fn between(old: Seen, new: Seen) -> Vec<Move> {
     if let Some((old, new)) = environments.filter(|(old, new)| old != new) {
         moves.extend(packages(old, new));
         let facts = |input, of: fn(&Environment) -> Facts| differences(input, &of(old), &of(new));
-        moves.extend(facts(Input::Image, |one| {
-            one.image.iter().map(|image| ("image".to_owned(), short(&image.id).to_owned())).collect()
-        }));
+        if !old.image.as_ref().zip(new.image.as_ref()).is_some_and(|(old, new)| old.is_same_as(new)) {
+            moves.extend(facts(Input::Image, |one| {
+                one.image.iter().map(|image| ("image".to_owned(), short(&image.id).to_owned())).collect()
+            }));
+        }
         moves.extend(facts(Input::Python, |one| named([("python", one.python.clone())])));
         moves.extend(facts(Input::Install, |one| {
             let glue: Vec<&str> = one.rocm_setup.iter().map(|glue| &*glue.name).collect();

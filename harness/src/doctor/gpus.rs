@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Check, Status};
-use crate::engine::{Gpus, Grant, Machine, Observation, check_devices};
+use crate::engine::{Gpus, Grant, Machine, Observation, check_devices, how_to_allow};
 use crate::environment::Prepared;
 use crate::model::Gpu;
 use crate::spec::CellSpec;
@@ -70,13 +70,7 @@ pub fn permissions(machine: &Machine, from_inside: Option<&Result<Observation>>)
         return Vec::new();
     }
     let groups = devices.groups.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-    let mend = match machine.main.runtime.system().contained {
-        true => {
-            "use an engine that runs as root; under SELinux, run `sudo setsebool -P container_use_devices on`"
-                .to_owned()
-        }
-        false => format!("run `sudo usermod -aG {groups} $USER`, then log in again"),
-    };
+    let mend = how_to_allow(machine, machine.main.runtime.system().contained);
     let reset = "read dmesg, then reset the GPU or reboot";
     let opening = match from_inside {
         None => {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::access::{check_devices, fault_in};
 use super::gpus::Grant;
 use super::health::Witness;
 use super::{Job, Machine, Observation, probe};
@@ -16,13 +17,13 @@ use crate::environment::{Prepared, tools};
 use crate::explain::Rules;
 use crate::interrupt;
 use crate::model::{DeviceUse, Gpu};
-use crate::spec::{CellSpec, Container, Probe, Program};
+use crate::spec::{CellSpec, Probe, Program};
 
 /// A reset takes about ten seconds, and on some servers a minute.
 const RECOVERY: Duration = Duration::from_secs(120);
 const RECOVERY_VARIABLE: &str = "GFXMATRIX_GPU_RECOVERY";
-const PAUSE: Duration = Duration::from_secs(1);
-const CHECK_SECONDS: f64 = 60.0;
+pub const PAUSE: Duration = Duration::from_secs(1);
+pub const CHECK_SECONDS: f64 = 60.0;
 const HARMFUL_KINDS: [&str; 2] = ["gpu-hang", "gpu-memory-fault"];
 
 pub struct Aftercare<'a> {
@@ -96,7 +97,7 @@ impl Aftercare<'_> {
 
     /// What is still wrong when the time is up.
     fn wait_for_recovery(&self, gpu: &Gpu) -> Option<String> {
-        let deadline = Instant::now() + self.recovery_time();
+        let deadline = Instant::now() + recovery_time(self.say);
         let only = only(gpu);
         while !interrupt::stopping() {
             let problem = self.ask_the_driver(&only).or_else(|| self.ask_the_witness(gpu, &only))?;
@@ -108,22 +109,9 @@ impl Aftercare<'_> {
         None
     }
 
-    fn recovery_time(&self) -> Duration {
-        let written = std::env::var(RECOVERY_VARIABLE).ok().filter(|text| !text.is_empty());
-        match written.map(|text| humantime::parse_duration(text.trim())) {
-            Some(Ok(time)) => time.min(RECOVERY * 720),
-            Some(Err(_)) => {
-                (self.say)(&format!("{RECOVERY_VARIABLE} is ignored; write a time such as 90s"));
-                RECOVERY
-            }
-            None => RECOVERY,
-        }
-    }
-
     fn ask_the_driver(&self, grant: &Grant) -> Option<String> {
         match check_devices(self.machine, &self.job.cell, self.prepared, grant) {
-            Ok(seen) if seen.ending.timed_out => Some("its driver does not answer".to_owned()),
-            Ok(seen) => seen.said.failure,
+            Ok(seen) => fault_in(&seen),
             // An engine starts no container whose device has gone. Any other fault is not the GPU's.
             Err(error) => {
                 let (said, nodes) = (format!("{error:#}"), self.machine.gpus.devices(grant).nodes);
@@ -183,41 +171,30 @@ impl Aftercare<'_> {
     }
 }
 
-/// Opens the granted device nodes from where `like` would run, with none of its variables.
-pub fn check_devices(
-    machine: &Machine,
-    like: &CellSpec,
-    prepared: &Prepared,
-    grant: &Grant,
-) -> Result<Observation> {
-    let contained = machine.provisioner(like).runtime.system().contained;
-    let nodes = machine.gpus.devices(grant).nodes.into_iter();
-    let mut argv = worker(machine, like, prepared, "device_check.py");
-    argv.extend(nodes.map(|(on_host, inside)| if contained { inside } else { on_host }));
-    // Through its variables, an image may put a stand-in between the check and the driver.
-    let of_image = prepared.base.env.keys().filter(|name| *name != "LD_LIBRARY_PATH");
-    let cell = CellSpec {
-        probe: Arc::new(Probe { program: Program::Command(argv), ..Default::default() }),
-        env: of_image.map(|name| (name.clone(), None)).collect(),
-        container: Container::default(),
-        timeout_seconds: CHECK_SECONDS,
-        ..like.clone()
-    };
-    run_unlogged(machine, cell, prepared, grant)
+pub fn recovery_time(say: &dyn Fn(&str)) -> Duration {
+    let written = std::env::var(RECOVERY_VARIABLE).ok().filter(|text| !text.is_empty());
+    match written.map(|text| humantime::parse_duration(text.trim())) {
+        Some(Ok(time)) => time.min(RECOVERY * 720),
+        Some(Err(_)) => {
+            say(&format!("{RECOVERY_VARIABLE} is ignored; write a time such as 90s"));
+            RECOVERY
+        }
+        None => RECOVERY,
+    }
 }
 
-fn name_of(gpu: &Gpu) -> String {
+pub fn name_of(gpu: &Gpu) -> String {
     format!("{} (renderD{})", gpu.target, gpu.render_minor)
 }
 
 /// The GPU's devices, with no lease of their own.
-fn only(gpu: &Gpu) -> Grant {
+pub fn only(gpu: &Gpu) -> Grant {
     let mut grant = Grant::default();
     grant.gpus.push(gpu.clone());
     grant
 }
 
-fn worker(machine: &Machine, cell: &CellSpec, prepared: &Prepared, file: &str) -> Vec<String> {
+pub fn worker(machine: &Machine, cell: &CellSpec, prepared: &Prepared, file: &str) -> Vec<String> {
     let folder = tools::folder(&machine.provisioner(cell).runtime.system().cache);
     [&prepared.base_python, "-I", "-S", &format!("{folder}/worker/{file}")].map(String::from).to_vec()
 }
@@ -234,7 +211,7 @@ fn run(
     probe::run(machine, &job, prepared, grant, process)
 }
 
-fn run_unlogged(
+pub fn run_unlogged(
     machine: &Machine,
     cell: CellSpec,
     prepared: &Prepared,

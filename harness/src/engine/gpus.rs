@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use super::health::Health;
 use crate::gpu::lease::Leases;
 use crate::gpu::{self, Discovery};
+use crate::memo::Memo;
 use crate::model::Gpu;
 use crate::runtime::Devices;
 use crate::runtime::docker::Keeper;
@@ -23,6 +24,10 @@ pub struct Gpus {
     keeper: Option<Arc<Keeper>>,
     /// Whether the host may have GPUs besides these, which are someone else's.
     is_share: bool,
+    /// Whether a container gets every render node. Where the kernel shows ROCm a GPU whose node is missing, ROCm may not start.
+    pub passes_all: bool,
+    /// By user and GPU: what keeps a cell from it, if anything.
+    pub(super) obstacles: Memo<Option<String>>,
     pub cells_per_gpu: u32,
     pub health: Health,
 }
@@ -66,6 +71,8 @@ impl Gpus {
             leases: Leases::new(Leases::default_dir()),
             keeper: None,
             is_share: false,
+            passes_all: false,
+            obstacles: Memo::default(),
             cells_per_gpu,
             health: Health::default(),
         }
@@ -145,28 +152,44 @@ impl Gpus {
         Ok(None)
     }
 
-    /// What a container needs to reach the granted GPUs, and no others.
+    /// What a container gets for the granted GPUs.
     pub fn devices(&self, grant: &Grant) -> Devices {
-        let Some(root) = self.root.as_deref().filter(|_| !grant.gpus.is_empty()) else {
+        self.devices_of(if self.passes_all && !grant.gpus.is_empty() {
+            &self.found.gpus
+        } else {
+            &grant.gpus
+        })
+    }
+
+    /// What it takes to reach these GPUs, and no others.
+    pub fn devices_of(&self, gpus: &[Gpu]) -> Devices {
+        let Some(root) = self.root.as_deref().filter(|_| !gpus.is_empty()) else {
             return Devices::default();
         };
-        let render_nodes = grant.gpus.iter().map(|gpu| format!("/dev/dri/renderD{}", gpu.render_minor));
+        let render_nodes = gpus.iter().map(|gpu| format!("/dev/dri/renderD{}", gpu.render_minor));
         let on_host = |node: &str| root.join(Path::new(&node[1..])).to_string_lossy().into_owned();
         let nodes =
             std::iter::once("/dev/kfd".to_owned()).chain(render_nodes).map(|node| (on_host(&node), node));
         let render_groups =
-            grant.gpus.iter().filter_map(|gpu| self.found.render_groups.get(&gpu.render_minor).copied());
+            gpus.iter().filter_map(|gpu| self.found.render_groups.get(&gpu.render_minor).copied());
         let mut groups: Vec<u32> = render_groups.chain(self.found.kfd_group).collect();
         groups.sort_unstable();
         groups.dedup();
         Devices { nodes: nodes.collect(), groups }
     }
 
-    /// The same for a process with no container.
-    pub fn confine(&self, cell: &CellSpec, grant: &Grant, env: &mut BTreeMap<String, Option<String>>) {
+    /// Keeps a process to the granted GPUs where it can open others too.
+    pub fn confine(
+        &self,
+        cell: &CellSpec,
+        grant: &Grant,
+        contained: bool,
+        env: &mut BTreeMap<String, Option<String>>,
+    ) {
         const FILTER: &str = "ROCR_VISIBLE_DEVICES";
         let may_see_all = self.found.gpus.is_empty() || (cell.wants_gpu() && cell.container.all_gpus);
-        if self.root.is_none() || (may_see_all && !self.is_share) {
+        let sees_no_other = contained && (!self.passes_all || grant.gpus.is_empty() || may_see_all);
+        if self.root.is_none() || sees_no_other || (may_see_all && !self.is_share) {
             return;
         }
         // In a container the granted GPU is number 0, and the cell's own filter counts from there.
@@ -174,8 +197,12 @@ impl Gpus {
             .get(FILTER)
             .and_then(Option::as_ref)
             .is_none_or(|own| own.split(',').next().map(str::trim) == Some("0"));
-        let visible =
-            grant.gpus.first().filter(|_| keeps_it).map_or(String::new(), |gpu| gpu.index.to_string());
+        // A container counts only the GPUs that it was passed, which on a share are not all.
+        let number = |gpu: &Gpu| match contained {
+            true => self.found.gpus.iter().filter(|other| other.index < gpu.index).count().to_string(),
+            false => gpu.index.to_string(),
+        };
+        let visible = grant.gpus.first().filter(|_| keeps_it).map_or(String::new(), number);
         env.insert(FILTER.to_owned(), Some(visible));
     }
 }

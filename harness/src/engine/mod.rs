@@ -1,5 +1,6 @@
 //! Engines run batches of jobs on hosts, and report what happened. They judge nothing.
 
+mod access;
 mod aftercare;
 mod board;
 mod dispatch;
@@ -24,7 +25,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use aftercare::check_devices;
+pub use access::{check_devices, how_to_allow};
 pub use gpus::{Gpus, Grant};
 pub use machine::Machine;
 pub use pool::Pool;
@@ -134,6 +135,9 @@ pub struct Observation {
     /// The image's own variables that choose a GPU or override its target, where the cell leaves them be.
     #[serde(default)]
     pub image_env: BTreeMap<String, String>,
+    /// Whether its container had the render nodes of GPUs that it was not granted.
+    #[serde(default)]
+    pub saw_every_gpu: bool,
 }
 
 /// What was read from the whole of a probe's output, the part that the log drops included.

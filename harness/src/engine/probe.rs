@@ -92,7 +92,7 @@ pub fn run_and_keep(
     let mut image_env = prepared.base.env.clone();
     image_env.retain(|name, _| job.cell.wants_gpu() && steers(name) && !job.cell.env.contains_key(name));
     let (ending, kept) = ended?;
-    Ok((Observation { ending, said: said?, image_env }, kept))
+    Ok((Observation { ending, said: said?, image_env, saw_every_gpu: machine.gpus.passes_all }, kept))
 }
 
 fn with_paths(text: &str, prepared: &Prepared) -> String {
@@ -129,9 +129,7 @@ pub(super) fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, gran
     let fill = |text: &String| with_paths(text, prepared);
     let variables = prepared.environment.variables_with(&cell.env).into_iter();
     let mut env = variables.map(|(name, value)| (name, value.as_ref().map(fill))).collect();
-    if !system.contained {
-        machine.gpus.confine(cell, grant, &mut env);
-    }
+    machine.gpus.confine(cell, grant, system.contained, &mut env);
     let python_folder = prepared.python.rsplit_once('/').map(|(folder, _)| folder.to_owned());
     Ok(Task {
         argv: command(machine, cell, prepared)?,

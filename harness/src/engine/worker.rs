@@ -224,7 +224,9 @@ impl<'a> Worker<'a> {
         let mut outcome = self.outcome(job, End::Unchanged);
         outcome.gpus.clone_from(&grant.gpus);
         let (mut during_probe, mut kept) = (false, None);
-        let process = inherited.map_or_else(|| self.supervisor_for(job, prepared, &grant), Ok);
+        let say = |step: &str| self.emit(Event::Working(self.machine.secrets.redact(step)));
+        let process = super::access::ensure(self.machine, &job.cell, prepared, &grant, &say)
+            .and_then(|()| inherited.map_or_else(|| self.supervisor_for(job, prepared, &grant), Ok));
         let observed = process.and_then(|process| {
             self.turns.during(!job.cell.wants_gpu(), || {
                 anyhow::ensure!(!interrupt::stopping(), "interrupted");
@@ -248,7 +250,6 @@ impl<'a> Worker<'a> {
             })
         });
         if let Ok(Some(observed)) = &observed {
-            let say = |step: &str| self.emit(Event::Working(self.machine.secrets.redact(step)));
             Aftercare { machine: self.machine, job, prepared, grant: &grant, say: &say }.follow(observed);
         }
         let exited = matches!(&observed, Ok(Some(Ok(seen))) if seen.ending.exit_code.is_some());

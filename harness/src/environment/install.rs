@@ -59,7 +59,7 @@ impl Site<'_> {
             .collect();
         let python =
             (&self.python.executable, &self.python.build, inherits.then_some(&self.python.site_dirs));
-        let key = digest(&(&self.base.runnable, python, files, &self.spec.setup), 16);
+        let key = digest(&(self.base.key(), python, files, &self.spec.setup), 16);
         let glue_rules = self.glue_rules()?;
         // Which glue is needed depends on the system too, and a host's has no id.
         let system_state = (&self.python.system_changed, &self.base.env);

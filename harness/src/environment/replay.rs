@@ -34,18 +34,23 @@ impl Provisioner {
         say: &dyn Fn(&str),
     ) -> Result<Base> {
         let obtain = |image: &ImageSpec| self.runtime.image(image, apt, &self.index.settings, say);
-        let exact =
-            if self.runtime.has_image(&locked.id) { Some(&locked.id) } else { locked.digest.as_ref() };
+        // Older locks gave a built image a digest, which no registry holds.
+        let digest = locked.digest.as_ref().filter(|_| locked.dockerfile.is_none());
+        let exact = if self.runtime.has_image(&locked.id) { Some(&locked.id) } else { digest };
+        let is_locked = |base: &Base| base.image.as_ref().is_some_and(|image| image.is_same_as(locked));
         if let Some(exact) = exact.filter(|_| self.runtime.system().contained) {
+            // A registry may have dropped the digest of an image that the engine still has under its name.
             let base = obtain(&ImageSpec::Named(exact.clone()))
+                .or_else(|error| obtain(&spec.image).ok().filter(is_locked).ok_or(error))
                 .with_context(|| format!("cannot get {} as it was locked", locked.name))?;
             // Engines derive an id in different ways, so one digest can have two.
-            let image = base.image.map(|image| Image { id: image.id, ..locked.clone() });
+            let image =
+                base.image.map(|image| Image { id: image.id, content: image.content, ..locked.clone() });
             return Ok(Base { image, ..base });
         }
         let base = obtain(&spec.image)?;
         match &base.image {
-            Some(image) if image.id == locked.id => Ok(base),
+            Some(_) if is_locked(&base) => Ok(base),
             Some(image) => bail!(
                 "the image {} differs from the lock: it is {}, and the lock has {}, which no registry holds\n\
                  hint: push the image to a registry before locking, or copy it with `docker save` and `docker load`",

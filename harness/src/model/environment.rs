@@ -83,11 +83,29 @@ pub struct Image {
     pub id: String,
     /// `repository@sha256:…`, for an image that came from a registry.
     pub digest: Option<String>,
+    /// A hash of its layers and settings. Unlike `id`, it is the same in every engine, and after a rebuild that changes nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
     /// The Dockerfile's path as the matrix wrote it, for a built image.
     pub dockerfile: Option<String>,
     /// The user that probes run as, where the image names one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
+}
+
+impl Image {
+    /// Older records have no `content`.
+    pub fn is_same_as(&self, other: &Image) -> bool {
+        match (&self.content, &other.content) {
+            (Some(own), Some(others)) => own == others,
+            _ => self.id == other.id || (self.digest.is_some() && self.digest == other.digest),
+        }
+    }
+
+    /// A name that means this very image, wherever its tag moves.
+    pub fn pinned(&self) -> &str {
+        self.digest.as_deref().unwrap_or(&self.id)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

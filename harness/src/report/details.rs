@@ -211,7 +211,7 @@ impl Installed {
         };
         let mut known = facts([
             ("image", Some(image.map_or("none: the host's own system", |image| &image.name).to_owned())),
-            ("digest", image.map(|image| image.digest.as_ref().unwrap_or(&image.id).clone())),
+            ("digest", image.map(|image| image.pinned().to_owned())),
             ("Dockerfile", image.and_then(|image| image.dockerfile.clone())),
             ("Python", Some(environment.python.clone())),
             ("apt", Some(environment.apt.join(" "))),

@@ -13,9 +13,12 @@ pub const DOCKERFILE: &str = ".gfxmatrix.Dockerfile";
 pub const CERTIFICATES: &str = "host-ca-certificates.crt";
 const MAX_BYTES: u64 = 1 << 30;
 
+pub fn dockerfile(build: &ImageBuild) -> Result<String> {
+    crate::input::read_text(&build.dockerfile, 4 << 20).map_err(|error| anyhow::anyhow!("{error}"))
+}
+
 pub fn archive(build: &ImageBuild, certificates: &str) -> Result<Vec<u8>> {
-    let dockerfile =
-        crate::input::read_text(&build.dockerfile, 4 << 20).map_err(|error| anyhow::anyhow!("{error}"))?;
+    let dockerfile = dockerfile(build)?;
     let mut tar = tar::Builder::new(Vec::new());
     tar.follow_symlinks(false);
     tar.mode(tar::HeaderMode::Deterministic);
@@ -39,7 +42,13 @@ fn reads_its_context(dockerfile: &str) -> bool {
         matches!(words[..], [first, ..] if ["COPY", "ADD"].contains(&&*first.to_ascii_uppercase()))
             && !matches!(words[..], [_, CERTIFICATES, _])
     };
-    dockerfile.lines().any(copies)
+    // A mount is of the context unless it says otherwise.
+    let mounts = |word: &str| {
+        word.starts_with("--mount=")
+            && !word.contains("from=")
+            && (word.contains("type=bind") || !word.contains("type="))
+    };
+    dockerfile.lines().any(copies) || dockerfile.split_whitespace().any(mounts)
 }
 
 fn add_folder(tar: &mut tar::Builder<Vec<u8>>, context: &Path) -> Result<()> {
@@ -97,6 +106,15 @@ impl Ignore {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_bind_mount_reads_the_context_and_a_cache_does_not() {
+        assert!(
+            reads_its_context("RUN --mount=type=bind,target=/a true")
+                && reads_its_context("RUN --mount=target=/a true")
+        );
+        assert!(!reads_its_context("RUN --mount=type=cache,target=/a --mount=from=b,target=/b true"));
+    }
 
     #[test]
     fn the_last_matching_pattern_decides() {

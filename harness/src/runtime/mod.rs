@@ -110,6 +110,12 @@ pub struct Base {
 }
 
 impl Base {
+    /// Equal for bases that hold the same, whatever ids an engine gave them.
+    pub fn key(&self) -> &str {
+        let as_named = self.image.as_ref().filter(|image| image.id == self.runnable);
+        as_named.and_then(|image| image.content.as_deref()).unwrap_or(&self.runnable)
+    }
+
     /// The images under it that the harness made, by tag or id.
     pub fn derived_images(&self) -> Vec<&str> {
         let Some(image) = &self.image else { return Vec::new() };

@@ -99,7 +99,7 @@ pub fn host_suspects(good: &Side, bad: &Side) -> Vec<Suspect> {
 
 pub fn image_suspect(good: &Side, bad: &Side) -> Option<Suspect> {
     let (good, bad) = (good.environment.as_ref()?.image.as_ref()?, bad.environment.as_ref()?.image.as_ref()?);
-    suspect("image", moved::image_label(good), moved::image_label(bad)).filter(|_| good.id != bad.id)
+    suspect("image", moved::image_label(good), moved::image_label(bad)).filter(|_| !good.is_same_as(bad))
 }
 
 /// What differs inside the container.

@@ -105,10 +105,11 @@ pub fn image_label(image: &Image) -> String {
 }
 
 pub fn image(good: &Environment, bad: &Environment) -> Option<Moved> {
-    let (good, bad) = good.image.as_ref().zip(bad.image.as_ref()).filter(|(good, bad)| good.id != bad.id)?;
+    let (good, bad) =
+        good.image.as_ref().zip(bad.image.as_ref()).filter(|(good, bad)| !good.is_same_as(bad))?;
     let value = |image: &Image| Value {
         label: image_label(image),
-        effect: Effect::Image(ImageSpec::Named(image.digest.clone().unwrap_or_else(|| image.id.clone()))),
+        effect: Effect::Image(ImageSpec::Named(image.pinned().to_owned())),
     };
     let axis = Axis { name: "image".to_owned(), values: vec![value(good), value(bad)], ..Default::default() };
     Some(Moved { axis, good: 0, bad: 1 })

@@ -9,6 +9,7 @@ use crate::spec::{CellSpec, Program};
 /// The stage of a probe that announces none.
 const ONLY_STAGE: &str = "run";
 const NETWORK: &str = "network";
+const GPU_DENIED: &str = "kfd-permission";
 const LOW_DISK_BYTES: u64 = 64 << 20;
 
 /// `log` is read only for a cell that failed.
@@ -94,7 +95,7 @@ fn ran(
     rules: &Rules,
     log: impl FnOnce() -> String,
 ) {
-    let Observation { ending, said, image_env } = observation;
+    let Observation { ending, said, image_env, .. } = observation;
     result.env.extend(image_env.clone());
     result.seconds = (ending.seconds * 1000.0).round() / 1000.0;
     result.stages.clone_from(&said.stages);
@@ -165,6 +166,13 @@ fn ran(
             &format!("the probe's network failed{hint}: {}", diagnosis.error),
         );
     }
+    if cell.wants_gpu() && diagnosis.kind == GPU_DENIED {
+        return inconclusive(
+            result,
+            Verdict::Error,
+            &format!("the probe may not open its GPU: {}", diagnosis.error),
+        );
+    }
     // With nothing in the log, only the ending and the stage tell two failures apart.
     if diagnosis.error == ending.describe() {
         diagnosis.signature = format!("{} in {stage}", diagnosis.error);
@@ -182,7 +190,8 @@ fn gpu_used(result: &CellResult, cell: &CellSpec) -> Option<bool> {
 /// Vulkan and OpenGL heed none of ROCm's filters, so they may take any GPU whose node they can open.
 fn may_have_strayed(result: &CellResult, cell: &CellSpec, outcome: &Outcome) -> bool {
     let in_container = outcome.environment.as_ref().is_some_and(|environment| environment.image.is_some());
-    let of_host = outcome.host.iter().filter(|_| !in_container).flat_map(|host| &host.gpus);
+    let saw_all = !in_container || matches!(&outcome.end, End::Ran(observation) if observation.saw_every_gpu);
+    let of_host = outcome.host.iter().filter(|_| saw_all).flat_map(|host| &host.gpus);
     let backend = result.facts.get("backend").map_or(cell.backend(), String::as_str);
     let outside_rocm = backend == "vulkan" || result.runtime.libraries.is_empty();
     outside_rocm && of_host.chain(&result.gpus).any(|gpu| gpu.target != cell.gfx)

@@ -104,6 +104,26 @@ fn vulkan_beside_another_gpu_counts_only_in_a_container() {
 }
 
 #[test]
+fn vulkan_proves_nothing_in_a_container_that_had_other_gpus() {
+    let mut observation = Observation { saw_every_gpu: true, ..exited(0) };
+    observation.said.facts.insert("backend".into(), "vulkan".into());
+    let outcome = Outcome {
+        host: Some(Arc::new(Host { gpus: vec![gpu("gfx1201", 0), gpu("gfx1036", 1)], ..Default::default() })),
+        gpus: vec![gpu("gfx1036", 1)],
+        environment: Some(Arc::new(Environment { image: Some(Image::default()), ..Default::default() })),
+        ..Outcome::bare(End::Ran(Box::new(observation)))
+    };
+    assert_eq!(judge(&cell("gfx1036", false), &outcome, &Rules::builtin(), String::new).gpu_used, None);
+}
+
+#[test]
+fn a_gpu_that_may_not_be_opened_is_not_the_softwares_fault() {
+    let log = "Unable to open /dev/kfd read-write: Permission denied\n";
+    let result = judged(&cell("gfx1100", false), vec![gpu("gfx1100", 0)], exited(1), log);
+    assert_eq!((result.verdict, result.signature), (Verdict::Error, None));
+}
+
+#[test]
 fn silent_failures_are_told_apart_by_their_ending() {
     let signature = |code| judged(&cell("cpu", false), Vec::new(), exited(code), "").signature;
     assert_ne!(signature(3), signature(4));

@@ -93,7 +93,8 @@ impl Endpoint {
             (Some("unix"), _) => at_socket(host)?,
             (Some("ssh"), _) => {
                 let tunnel = Tunnel::open(host, patience).await?;
-                return Ok((at_socket(&tunnel.socket().to_string_lossy())?, Some(tunnel)));
+                let client = at_socket(&tunnel.socket().to_string_lossy())?;
+                return Ok((with_url_safe_logins(client), Some(tunnel)));
             }
             (Some("tcp" | "https"), Some(folder)) => {
                 let [key, cert, ca] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
@@ -107,8 +108,30 @@ impl Endpoint {
             }
             _ => bail!("its address must start with unix://, ssh:// or tcp://"),
         };
-        Ok((client, None))
+        Ok((with_url_safe_logins(client), None))
     }
+
+    /// The `docker` command, aimed at this engine whatever the user's context is.
+    pub(super) fn docker_command(&self, arguments: Vec<String>) -> duct::Expression {
+        let host = self.host.replacen("https://", "tcp://", 1).replacen("http://", "tcp://", 1);
+        let command = duct::cmd("docker", arguments).env("DOCKER_HOST", &host).env_remove("DOCKER_CONTEXT");
+        match self.certificates.as_ref().filter(|_| host.starts_with("tcp://")) {
+            Some(folder) => command.env("DOCKER_TLS_VERIFY", "1").env("DOCKER_CERT_PATH", folder),
+            None => command.env_remove("DOCKER_TLS_VERIFY").env_remove("DOCKER_TLS"),
+        }
+    }
+}
+
+/// bollard writes logins in standard base64. Engines read the URL-safe kind, and drop a login that has `+` or `/` in it.
+fn with_url_safe_logins(client: bollard::Docker) -> bollard::Docker {
+    client.with_request_modifier(|mut request| {
+        for name in ["x-registry-auth", "x-registry-config"] {
+            let Some(value) = request.headers_mut().get_mut(name) else { continue };
+            let url_safe = value.to_str().unwrap_or_default().replace('+', "-").replace('/', "_");
+            *value = url_safe.parse().expect("base64 is a valid header");
+        }
+        request
+    })
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -1,27 +1,27 @@
-//! Images: pulled, built from a Dockerfile, or derived by adding apt packages.
+//! Images: found, pulled, or derived by adding apt packages.
 
 use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use bollard::models::{ContainerConfig, ImageInspect};
-use bollard::query_parameters::{BuildImageOptions, CommitContainerOptions, CreateImageOptions};
+use bollard::query_parameters::{CommitContainerOptions, CreateImageOptions};
 use futures_util::StreamExt;
 
-use super::{CALL_PATIENCE, DEFAULT_IMAGE, Docker, config, is_not_found, string_map};
+use super::{CALL_PATIENCE, DEFAULT_IMAGE, Docker, config, is_not_found, origin, string_map};
 use crate::index::HostSettings;
 use crate::model::{Image, digest};
-use crate::runtime::{Base, Chunk, build_context};
-use crate::spec::{ImageBuild, ImageSpec};
+use crate::runtime::{Base, Chunk};
+use crate::spec::ImageSpec;
 
 const APT_SCRIPT: &str = include_str!("../../../../containers/apt-install.sh");
 /// ROCm images run to tens of gigabytes.
-const IMAGE_PATIENCE: Duration = Duration::from_secs(3 * 3600);
+pub const IMAGE_PATIENCE: Duration = Duration::from_secs(3 * 3600);
 const SHOWN_LINES: usize = 6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Pull {
-    /// Ask the registry whether a tag has moved; keep the local image if it cannot say
+    /// Refresh each tag that came from a registry; an image that was built here is kept
     #[default]
     Newer,
     /// Pull only what the engine lacks
@@ -56,34 +56,69 @@ impl Docker {
     /// The id of the default image, for work that needs only Python.
     pub(super) fn small_image(&self, say: &dyn Fn(&str)) -> Result<String> {
         let name = self.options.default_image.as_deref().unwrap_or(DEFAULT_IMAGE);
-        let image =
-            self.inspect(name)?.map_or_else(|| self.named(name, say), |image| Ok(described(name, &image)));
+        let image = self
+            .inspect(name)?
+            .map_or_else(|| self.named(name, say), |image| Ok(described(name, &image, None)));
         Ok(image.context("the default image is needed for that; see --default-image")?.id)
     }
 
     fn named(&self, name: &str, say: &dyn Fn(&str)) -> Result<Image> {
-        let present = self.inspect(name)?;
-        // An image that came from no registry has nothing there to be compared with.
-        let can_move =
-            |image: &ImageInspect| !name.contains("sha256:") && registry_digest(image, name).is_some();
-        match (&present, self.options.pull) {
-            (None, Pull::Never) => bail!("the engine has no image {name}, and --pull is `never`"),
-            (None, _) => {
-                say(&format!("pulling {name}"));
-                self.pull(name)
-                    .with_context(|| format!("the image {name} is not on the engine and cannot be pulled"))?;
+        let Some(present) = self.inspect(name)? else {
+            if self.options.pull == Pull::Never {
+                bail!("the engine has no image {name}, and --pull is `never`");
             }
-            (Some(image), Pull::Newer) if can_move(image) => {
-                if let Err(error) = self.pull(name) {
-                    say(&format!("using the local copy of {name}, which could not be refreshed: {error:#}"));
-                }
-            }
-            (Some(image), _) => return Ok(described(name, image)),
+            say(&format!("pulling {name}"));
+            return self
+                .pulled(name)
+                .with_context(|| format!("the image {name} is not on the engine and cannot be pulled"));
+        };
+        let known = self.known_digest(name, &present);
+        if self.options.pull != Pull::Newer || name.contains("sha256:") {
+            return Ok(described(name, &present, known));
         }
-        Ok(described(name, &self.inspect(name)?.with_context(|| format!("the image {name} has vanished"))?))
+        // A name with no registry in it may be a private one, and is sent nowhere.
+        let ask = || origin::names_a_registry(name).then(|| self.digest_in_registry(name, &present))?;
+        let local = described(name, &present, known.or_else(ask));
+        if local.digest.is_none() {
+            if self.setup.digests_every_tag {
+                say(&format!("using {name} as it is on the engine, since no registry is known to hold it"));
+            }
+            return Ok(local);
+        }
+        match self.pulled(name) {
+            Ok(fresh) if fresh.is_same_as(&local) => Ok(fresh),
+            Ok(fresh) => {
+                say(&format!(
+                    "{name} has moved in its registry, from {} to {}",
+                    local.pinned(),
+                    fresh.pinned()
+                ));
+                Ok(fresh)
+            }
+            Err(error) => {
+                say(&format!("using the local copy of {name}, which could not be refreshed: {error:#}"));
+                Ok(local)
+            }
+        }
     }
 
-    fn pull(&self, name: &str) -> Result<()> {
+    fn pulled(&self, name: &str) -> Result<Image> {
+        let served = self.pull(name)?;
+        let image = self.inspect(name)?.with_context(|| format!("the image {name} has vanished"))?;
+        // An image that was also built or loaded here has further digests, which no registry knows.
+        let is_served = |digest: &&String| served.as_ref().is_some_and(|served| digest.ends_with(served));
+        let digest = match origin::digests(name, &image).collect::<Vec<_>>()[..] {
+            [only] => Some(only.clone()),
+            ref all => {
+                all.iter().copied().find(is_served).cloned().or_else(|| self.digest_in_registry(name, &image))
+            }
+        };
+        digest.as_deref().and_then(origin::remember);
+        Ok(described(name, &image, digest))
+    }
+
+    /// Returns the digest that the registry served, where the engine tells it.
+    pub(super) fn pull(&self, name: &str) -> Result<Option<String>> {
         // With no tag, the API would pull every tag of the repository.
         let tagged = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
         let from_image = Some(if tagged { name.to_owned() } else { format!("{name}:latest") });
@@ -91,41 +126,13 @@ impl Docker {
         self.api.wait_interruptibly(IMAGE_PATIENCE, async {
             let options = CreateImageOptions { from_image, ..Default::default() };
             let mut progress = std::pin::pin!(self.api.client.create_image(Some(options), None, login));
+            let mut served = None;
             while let Some(step) = progress.next().await {
-                step.map_err(engine_message)?;
+                let status = step.map_err(engine_message)?.status.unwrap_or_default();
+                served = status.strip_prefix("Digest: ").map(str::to_owned).or(served);
             }
-            Ok(())
+            Ok(served)
         })
-    }
-
-    fn build(&self, build: &ImageBuild, network: &HostSettings, say: &dyn Fn(&str)) -> Result<Image> {
-        say(&format!("building {}", build.written));
-        let tag = format!("gfxmatrix-build:{}", digest(build, 16));
-        let options = BuildImageOptions {
-            dockerfile: build_context::DOCKERFILE.to_owned(),
-            t: Some(tag.clone()),
-            rm: true,
-            forcerm: true,
-            networkmode: Some("host".to_owned()),
-            // The engine keeps proxy arguments out of the image's history.
-            buildargs: Some(network.proxies.clone().into_iter().chain(build.args.clone()).collect()),
-            ..Default::default()
-        };
-        let context = bollard::body_full(build_context::archive(build, &network.certificates)?.into());
-        let logins = config::read().all_logins();
-        let mut output = String::new();
-        let built = self.api.wait_interruptibly(IMAGE_PATIENCE, async {
-            let mut progress =
-                std::pin::pin!(self.api.client.build_image(options, Some(logins), Some(context)));
-            while let Some(step) = progress.next().await {
-                output += &step.map_err(engine_message)?.stream.unwrap_or_default();
-            }
-            Ok(())
-        });
-        built
-            .map_err(|error| anyhow!("cannot build {}: {error:#}\n{}", build.written, last_lines(&output)))?;
-        let image = self.inspect(&tag)?.with_context(|| format!("the image {tag} has vanished"))?;
-        Ok(Image { dockerfile: Some(build.written.clone()), ..described(&tag, &image) })
     }
 
     pub(super) fn with_apt(
@@ -140,7 +147,7 @@ impl Docker {
         let config = original.config.unwrap_or_default();
         let mut runnable = image.id.clone();
         if !apt.is_empty() {
-            runnable = format!("gfxmatrix-apt:{}", digest(&(&image.id, apt), 16));
+            runnable = format!("gfxmatrix-apt:{}", digest(&(&image.content, apt), 16));
             if self.inspect(&runnable)?.is_none() {
                 say(&format!("installing {} in {}", apt.join(" "), image.name));
                 self.install_apt(
@@ -168,7 +175,7 @@ impl Docker {
         user: &str,
     ) -> Result<()> {
         let argv = [&["sh", "-c", APT_SCRIPT, "apt-install"].map(String::from), apt].concat();
-        let (name, mut process) = self.start(self.plain_container(image, &argv))?;
+        let (name, mut process) = self.start(self.container_to_commit(image, &argv))?;
         let settings: String =
             network.proxies.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
         // If the script has already ended, its output says why.
@@ -206,26 +213,25 @@ impl Docker {
     }
 }
 
-fn described(name: &str, image: &ImageInspect) -> Image {
+pub fn described(name: &str, image: &ImageInspect, digest: Option<String>) -> Image {
     let id = image.id.clone().unwrap_or_default();
     let user = image.config.as_ref().and_then(|config| config.user.clone()).filter(|user| !user.is_empty());
-    Image { name: name.to_owned(), id, digest: registry_digest(image, name), dockerfile: None, user }
+    Image { name: name.to_owned(), id, digest, content: Some(content_of(image)), dockerfile: None, user }
 }
 
-/// The image's digest in the repository that `name` points at.
-fn registry_digest(image: &ImageInspect, name: &str) -> Option<String> {
-    let short = |reference: &'_ str| {
-        let repository = reference.split('@').next().unwrap_or_default();
-        let repository = repository
-            .rsplit_once(':')
-            .filter(|(_, tag)| !tag.contains('/'))
-            .map_or(repository, |(name, _)| name);
-        repository.trim_start_matches("docker.io/").trim_start_matches("library/").to_owned()
-    };
-    image.repo_digests.iter().flatten().find(|digest| short(digest) == short(name)).cloned()
+/// Leaves out dates, history and labels. Engines differ in whether they omit an empty setting.
+fn content_of(image: &ImageInspect) -> String {
+    let config = image.config.clone().unwrap_or_default();
+    let mut volumes = config.volumes.unwrap_or_default();
+    volumes.sort();
+    let layers = image.root_fs.as_ref().and_then(|files| files.layers.clone());
+    let lists =
+        [layers, config.env, config.entrypoint, config.cmd, Some(volumes)].map(Option::unwrap_or_default);
+    let words = [image.architecture.clone(), config.user, config.working_dir].map(Option::unwrap_or_default);
+    digest(&(lists, words), 64)
 }
 
-fn engine_message(error: bollard::errors::Error) -> anyhow::Error {
+pub fn engine_message(error: bollard::errors::Error) -> anyhow::Error {
     use bollard::errors::Error::{DockerResponseServerError, DockerStreamError};
     match error {
         DockerResponseServerError { message, .. } | DockerStreamError { error: message } => anyhow!(message),
@@ -233,7 +239,7 @@ fn engine_message(error: bollard::errors::Error) -> anyhow::Error {
     }
 }
 
-fn last_lines(output: &str) -> String {
+pub fn last_lines(output: &str) -> String {
     let plain = crate::explain::strip_colour(output);
     let lines: Vec<&str> = plain.lines().filter(|line| !line.trim().is_empty()).collect();
     lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")

@@ -21,6 +21,8 @@ impl Docker {
         let host_config = HostConfig {
             init: Some(true),
             network_mode: Some("host".to_owned()),
+            // A remapped container may share nothing with the host.
+            userns_mode: self.setup.remaps_users.then(|| "host".to_owned()),
             // Output comes through the attached streams; the engine need not keep a flood of it.
             log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
             ..Default::default()
@@ -40,6 +42,23 @@ impl Docker {
             host_config: Some(host_config),
             ..Default::default()
         }
+    }
+
+    /// The network for work that writes an image. Its files must have remapped owners, which rules out the host's.
+    pub(super) fn install_network(&self) -> &'static str {
+        if self.setup.remaps_users { "default" } else { "host" }
+    }
+
+    pub(super) fn container_to_commit(&self, image: &str, argv: &[String]) -> ContainerCreateBody {
+        let mut body = self.plain_container(image, argv);
+        let host = body.host_config.get_or_insert_default();
+        (host.network_mode, host.userns_mode) = (Some(self.install_network().to_owned()), None);
+        body
+    }
+
+    /// A rootless engine has no device cgroup, by which alone the kernel hides a GPU from ROCm.
+    pub fn can_hide_gpus(&self) -> bool {
+        !self.is_rootless
     }
 
     pub(super) fn container_for(&self, launch: &Launch) -> ContainerCreateBody {
@@ -86,7 +105,14 @@ impl Docker {
             host.shm_size = Some(container.shm_bytes.unwrap_or(DEFAULT_SHM_BYTES) as i64);
         }
         host.cap_add = Some(container.capabilities.clone());
-        host.security_opt = container.unconfined.then(|| vec!["seccomp=unconfined".to_owned()]);
+        let has_gpu = !devices.nodes.is_empty();
+        // SELinux lets a confined container open /dev/kfd, but not map it.
+        let lifted = [(container.unconfined, "seccomp=unconfined"), (has_gpu, "label=disable")];
+        host.security_opt = Some(
+            lifted.iter().filter(|(applies, _)| *applies).map(|(_, option)| option.to_string()).collect(),
+        );
+        // The devices' groups mean nothing to remapped users.
+        host.userns_mode.take_if(|_| !(container.network || container.host_ipc || has_gpu));
         host.memory = Some(container.memory_bytes.unwrap_or(self.memory_bytes / 10 * 9) as i64);
         host.memory_swap = host.memory;
         let pids = container.pids.unwrap_or((self.system.cpus as u64 * PIDS_PER_CPU).max(MIN_PIDS));
@@ -103,7 +129,7 @@ impl Docker {
         host.devices = Some(devices.nodes.iter().map(mapping).collect());
         if !self.is_rootless {
             host.group_add = Some(devices.groups.iter().map(u32::to_string).collect());
-        } else if self.is_podman && !devices.nodes.is_empty() {
+        } else if self.is_podman && has_gpu {
             // What `--group-add keep-groups` sets. The host's group numbers mean nothing in a user namespace.
             host.annotations = Some(string_map([("run.oci.keep_original_groups", "1".to_owned())]));
         }

@@ -1,5 +1,6 @@
 //! Containers on a Docker or Podman engine, through its API. All async code is in this module.
 
+mod build;
 mod config;
 mod containers;
 mod derived;
@@ -9,6 +10,8 @@ mod health;
 mod images;
 mod keeper;
 mod limits;
+mod origin;
+mod setup;
 mod ssh;
 mod sweep;
 
@@ -60,6 +63,7 @@ pub struct Docker {
     system: System,
     is_podman: bool,
     is_rootless: bool,
+    setup: setup::Setup,
     memory_bytes: u64,
     volume: String,
     /// The volume's folder on the engine's host.
@@ -147,6 +151,7 @@ impl Docker {
         let parts = api.wait(CALL_PATIENCE, api.client.version()).map_err(unreachable)?.components;
         let is_podman = parts.iter().flatten().any(|part| part.name.starts_with("Podman"));
         let is_rootless = info.security_options.iter().flatten().any(|option| option == "name=rootless");
+        let setup = setup::Setup::of(endpoint, &info, is_podman);
 
         let volume = std::env::var("GFXMATRIX_VOLUME").ok().filter(|name| !name.is_empty());
         let volume = volume.unwrap_or_else(|| DEFAULT_VOLUME.to_owned());
@@ -181,6 +186,7 @@ impl Docker {
             system,
             is_podman,
             is_rootless,
+            setup,
             memory_bytes: info.mem_total.unwrap_or_default().max(0) as u64,
             volume,
             volume_path,
