@@ -2,10 +2,11 @@
 
 use std::process::Stdio;
 
+use crate::support::engines::Daemon;
 use crate::support::gpu::host_with;
 use crate::support::server::Server;
 use crate::support::topology::{properties_path, write_device, write_file};
-use crate::support::{ENGINES, Project, docker};
+use crate::support::{ENGINES, Project, docker, wait_until};
 
 const SHOW_FILTER: &str = "[probes.p]\ncommand = ['sh', '-c', 'echo filter=$ROCR_VISIBLE_DEVICES']";
 
@@ -190,5 +191,46 @@ fn a_users_script_that_falls_back_or_never_opens_the_gpu_does_not_work_on_it() {
         project.run_matrix(engine, "").exits(1);
         assert_eq!(project.results().verdicts(), ["pass", "fallback"]);
         assert_eq!(project.results().cells()[0]["runtime"]["device"], "unopened");
+    }
+}
+
+#[test]
+fn a_gpu_that_the_images_user_may_not_open_is_an_error_and_no_regression() {
+    let matrix = "[axes]\ngfx = ['gfx1100']\nimage = [{ dockerfile = 'Dockerfile' }]\n[axes.env]\nN = ['1', '2']\n\
+        [probes.p]\ncommand = ['sh', '-c', 'test -w /dev/dri/renderD128']";
+    let project = host_with(&["gfx1100"], matrix);
+    project.write("Dockerfile", format!("FROM {}\nUSER nobody\n", docker::BASE_IMAGE));
+    let allow = |mode| {
+        for node in ["kfd", "dri/renderD128"].map(|node| project.path(&format!("sysroot/dev/{node}"))) {
+            assert!(!node.is_symlink(), "only root can make a device node");
+            std::fs::set_permissions(node, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
+        }
+    };
+    allow(0o660);
+    project.run_matrix("docker", "").exits(0);
+    allow(0o600);
+    project.run_matrix("docker", "").exits(3).says("a cell may not open /dev/");
+    assert_eq!(project.results().verdicts(), ["error"; 2]);
+    assert_eq!(project.run("diff --json").json()["regressions"], serde_json::json!([]));
+}
+
+#[test]
+fn selinux_is_lifted_for_a_gpu_cell_and_for_no_other() {
+    let matrix = "[axes]\ngfx = ['gfx1100', 'cpu']\n[probes.p]\ncommand = ['sh', '-c', 'echo name=$(hostname); sleep 600']";
+    let project = host_with(&["gfx1100"], matrix);
+    for (gfx, is_lifted) in [("gfx1100", true), ("cpu", false)] {
+        let mut run = project.run_command("docker", &format!("--only gfx={gfx} --store {gfx}"));
+        let _run = Daemon::start(&mut run, &project.path("said"));
+        let logs = project.path(&format!("{gfx}/logs"));
+        let name = || {
+            let mut files = walkdir::WalkDir::new(&logs).into_iter().flatten();
+            files.find_map(|file| {
+                Some(std::fs::read_to_string(file.path()).ok()?.strip_prefix("name=")?.to_owned())
+            })
+        };
+        wait_until("the probe", || name().is_some());
+        let options =
+            docker::docker(&format!("inspect --format {{{{.HostConfig.SecurityOpt}}}} {}", name().unwrap()));
+        assert_eq!(options.exits(0).stdout.contains("label=disable"), is_lifted);
     }
 }

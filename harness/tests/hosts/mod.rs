@@ -1,5 +1,6 @@
 //! One matrix across engines that the tests start themselves.
 
+mod current;
 mod outages;
 mod reaching;
 mod scheduling;
@@ -15,6 +16,8 @@ use crate::support::wheels::Wheel;
 use crate::support::{Project, wait_until};
 
 const FAR: &str = "ssh://gpu-box";
+/// In standard base64, three of `~` or `?` in a row give a `+` or a `/` wherever they stand.
+const PASSWORD: &str = "correct~~~horse???battery";
 
 /// Two engines with made-up GPUs: `near` at its socket, and `far` over SSH.
 struct Fleet {

@@ -4,7 +4,7 @@ use base64::prelude::*;
 
 use super::*;
 use crate::support::Ran;
-use crate::support::engines::{ensure_packages, sh};
+use crate::support::engines::{Registry, ensure_packages, sh};
 
 const MAKE_CERTIFICATES: &str = r#"
 key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
@@ -16,8 +16,6 @@ $leaf -CA ca.pem -CAkey ca.key -addext extendedKeyUsage=clientAuth -keyout key.p
 cp ca.pem ../stranger; $leaf -keyout ../stranger/key.pem -out ../stranger/cert.pem
 "#;
 const TLS: &str = "tcp://127.0.0.1:2376";
-const REGISTRY: &str = "127.0.0.1:5000";
-const PASSWORD: &str = "correct-horse-battery";
 
 #[test]
 fn a_mistyped_host_is_bad_input() {
@@ -39,7 +37,7 @@ fn a_mistyped_host_is_bad_input() {
 #[test]
 fn an_engine_is_reached_by_tls_context_or_ssh_and_logs_in_to_a_registry() {
     let project = with_wheels();
-    ensure_packages("openssl docker-registry apache2-utils");
+    ensure_packages("openssl");
     sh(&project.path(""), MAKE_CERTIFICATES);
     let tls = project.path("tls").display().to_string();
     let engine = OwnEngine::docker_with(&format!(
@@ -95,19 +93,13 @@ fn by_ssh(project: &Project, engine: &OwnEngine) {
 }
 
 fn with_a_registry(project: &Project, engine: &OwnEngine) {
-    let (folder, image) = (project.path(""), format!("{REGISTRY}/team/base:latest"));
-    let config = format!(
-        "version: 0.1\nstorage: {{filesystem: {{rootdirectory: blobs}}}}\nhttp: {{addr: '{REGISTRY}'}}\n\
-         auth: {{htpasswd: {{realm: test, path: htpasswd}}}}\n"
-    );
-    project.write("registry.yml", config);
-    sh(&folder, &format!("htpasswd -Bbc htpasswd me {PASSWORD}"));
-    let mut serve =
-        engine.beside(Command::new("docker-registry").args(["serve", "registry.yml"]).current_dir(&folder));
-    let registry = Daemon::start(&mut serve, &project.path("registry.log"));
-    wait_until("the registry's start", || project.read("registry.log").contains("listening on"));
+    let registry = Registry::beside(engine, PASSWORD);
+    let (folder, image) = (project.path(""), format!("{}/team/base:latest", registry.address));
     let docker = format!("docker --config docker --host {}", engine.address());
-    sh(&folder, &format!("echo {PASSWORD} | {docker} login --username me --password-stdin {REGISTRY}"));
+    sh(
+        &folder,
+        &format!("echo '{PASSWORD}' | {docker} login --username me --password-stdin {}", registry.address),
+    );
     let publish = |edition: u32, then: &str| {
         let commit = format!(
             "commit --change 'ENV EDITION={edition}' $({docker} create gfxmatrix-base:bookworm true)"
@@ -137,7 +129,7 @@ fn with_a_registry(project: &Project, engine: &OwnEngine) {
     publish(2, &format!("{docker} tag {first} {image}"));
     attempt("--pull missing").exits(0);
     assert!(edition().contains("edition 1"));
-    said += &attempt("").exits(0).stderr;
+    said += &attempt("").exits(0).says("has moved in its registry").stderr;
     assert!(edition().contains("edition 2"));
 
     drop(registry);

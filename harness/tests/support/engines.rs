@@ -19,6 +19,16 @@ pub fn sh(folder: &Path, script: &str) -> String {
     Ran::of(Command::new("bash").args(["-euo", "pipefail", "-c", script]).current_dir(folder)).exits(0).stdout
 }
 
+/// The user that `scripts/current-engines` adds.
+const TESTER: u32 = 1500;
+
+/// The quoted command that runs another among the current engines.
+pub fn current_engines() -> String {
+    let script = repository().join("scripts/current-engines");
+    Ran::of(&mut Command::new(&script)).exits(0);
+    shlex::try_quote(script.to_str().unwrap()).unwrap().into_owned()
+}
+
 pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
@@ -83,6 +93,37 @@ impl OwnEngine {
                  --data-root {dir}/data --exec-root {dir}/run --pidfile {dir}/pid --host unix://{dir}/sock \
                  --containerd-namespace {name} --containerd-plugins-namespace {name}-plugins \
                  --storage-driver {driver} --bridge none --iptables=false --ip-forward=false --ip-masq=false {flags}"
+            )
+        })
+    }
+
+    /// Debian unstable's Docker, in a network namespace as above.
+    pub fn current_docker(flags: &str) -> OwnEngine {
+        let enter = current_engines();
+        OwnEngine::new(|dir, _| {
+            format!(
+                "unshare --net sh -c 'ip link set lo up && exec \"$@\"' - {enter} dockerd --config-file {dir}/config \
+                 --data-root {dir}/data --exec-root {dir}/run --pidfile {dir}/pid --host unix://{dir}/sock \
+                 --bridge none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false {flags}"
+            )
+        })
+    }
+
+    /// Debian unstable's Podman, run by a user who is also in `group`.
+    pub fn rootless_podman(group: u32) -> OwnEngine {
+        let enter = current_engines();
+        OwnEngine::new(|dir, _| {
+            std::os::unix::fs::chown(dir, Some(TESTER), Some(TESTER)).unwrap();
+            std::fs::write(
+                format!("{dir}/config"),
+                "[[registry]]\nlocation = '127.0.0.1'\ninsecure = true\n",
+            )
+            .unwrap();
+            format!(
+                "{enter} setpriv --reuid {TESTER} --regid {TESTER} --groups {group} \
+                 env HOME={dir} XDG_RUNTIME_DIR={dir} CONTAINERS_REGISTRIES_CONF={dir}/config \
+                 podman --root {dir}/data --cgroup-manager cgroupfs --events-backend file \
+                 system service --time 0 unix://{dir}/sock"
             )
         })
     }
@@ -181,6 +222,46 @@ impl OwnEngine {
             };
         }
         entered
+    }
+}
+
+impl Drop for OwnEngine {
+    fn drop(&mut self) {
+        self.stop();
+        // Rootless Podman leaves a process that holds its namespaces.
+        let pause = std::fs::read_to_string(self.dir.path().join("libpod/tmp/pause.pid")).unwrap_or_default();
+        if let Some(pid) = pause.trim().parse().ok().and_then(Pid::from_raw) {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+    }
+}
+
+/// A registry on an engine's loopback, which lets in the user `me`.
+pub struct Registry {
+    pub address: String,
+    _daemon: Daemon,
+    dir: tempfile::TempDir,
+}
+
+impl Registry {
+    pub fn beside(engine: &OwnEngine, password: &str) -> Registry {
+        ensure_packages("docker-registry apache2-utils");
+        let (dir, address) = (tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
+        let config = format!(
+            "version: 0.1\nstorage: {{filesystem: {{rootdirectory: blobs}}}}\nhttp: {{addr: '{address}'}}\n\
+             auth: {{htpasswd: {{realm: test, path: htpasswd}}}}\n"
+        );
+        std::fs::write(dir.path().join("registry.yml"), config).unwrap();
+        sh(dir.path(), &format!("htpasswd -Bbc htpasswd me '{password}'"));
+        let mut serve =
+            engine.beside(Command::new("docker-registry").args(["serve", "registry.yml"]).current_dir(&dir));
+        let registry = Registry { address, _daemon: Daemon::start(&mut serve, &dir.path().join("log")), dir };
+        wait_until("the registry's start", || registry.log().contains("listening on"));
+        registry
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.dir.path().join("log")).unwrap()
     }
 }
 
