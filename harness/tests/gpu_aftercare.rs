@@ -92,6 +92,21 @@ fn a_driver_that_is_lost_in_one_hang_takes_out_every_gpu() {
 }
 
 #[test]
+fn a_gpu_that_is_broken_from_the_start_runs_no_cell() {
+    let project = host_with(
+        &["gfx1100"; 2],
+        "[axes]\ngfx = ['gfx1100']\n[axes.env]\nN = ['1', '2', '3']\n[probes.p]\ncommand = ['true']",
+    );
+    // Opening a socket gives ENXIO, as a GPU that has left the bus does.
+    let node = project.path("sysroot/dev/dri/renderD128");
+    std::fs::remove_file(&node).unwrap();
+    std::os::unix::net::UnixListener::bind(node).unwrap();
+    let mut run = project.run_command("local", "--jobs 1");
+    Ran::of(run.env("GFXMATRIX_GPU_RECOVERY", "0s")).exits(3).says("renderD128) does not work");
+    assert_eq!(project.results().verdicts(), ["error", "pass", "pass"]);
+}
+
+#[test]
 fn a_crash_is_run_again_under_a_debugger_and_keeps_its_verdict() {
     apt_ensure(&["gdb"]);
     let matrix = "[probes.crash]\nscript = 'crash.py'\nargs = ['two words; $HOME']\nenv = { LD_LIBRARY_PATH = '/kept' }\n\
