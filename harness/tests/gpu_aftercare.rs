@@ -1,5 +1,7 @@
 //! The check of a GPU after a hang, and the backtrace of a crash.
 
+use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
+
 use crate::support::gpu::{apt_ensure, host_with};
 use crate::support::{ENGINES, Project, Ran, wait_until};
 
@@ -97,10 +99,10 @@ fn a_gpu_that_is_broken_from_the_start_runs_no_cell() {
         &["gfx1100"; 2],
         "[axes]\ngfx = ['gfx1100']\n[axes.env]\nN = ['1', '2', '3']\n[probes.p]\ncommand = ['true']",
     );
-    // Opening a socket gives ENXIO, as a GPU that has left the bus does.
+    // No device has this number, so opening it gives ENXIO.
     let node = project.path("sysroot/dev/dri/renderD128");
     std::fs::remove_file(&node).unwrap();
-    std::os::unix::net::UnixListener::bind(node).unwrap();
+    mknodat(CWD, &node, FileType::CharacterDevice, Mode::RWXU, makedev(1, 200)).unwrap();
     let mut run = project.run_command("local", "--jobs 1");
     Ran::of(run.env("GFXMATRIX_GPU_RECOVERY", "0s")).exits(3).says("renderD128) does not work");
     assert_eq!(project.results().verdicts(), ["error", "pass", "pass"]);

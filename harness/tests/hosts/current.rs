@@ -104,6 +104,14 @@ impl Lab {
         self.run("--lock lock.json").exits(1);
         assert_eq!(self.project.results().verdicts().join(" "), verdicts);
         assert_eq!(self.docker("ps --all --quiet"), "");
+
+        assert!(self.docker("images").contains("gfxmatrix-apt"));
+        Ran::of(&mut self.command("gc --max-size 0")).exits(0);
+        let left = self.docker("images");
+        assert!(
+            left.contains("gfxmatrix-base") && !left.contains("-apt") && !left.contains("-build"),
+            "{left}"
+        );
     }
 
     fn refreshes_only_what_a_registry_holds(&self) {

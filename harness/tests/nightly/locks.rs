@@ -176,6 +176,13 @@ fn a_replay_uses_the_locked_image_or_none() {
     assert_eq!(said(), "second");
     project.run_matrix("docker", "--lock lock.json").exits(0);
     assert_eq!(said(), "first");
+    // As the first release wrote it.
+    let mut old: Value = serde_json::from_str(&project.read("lock.json")).unwrap();
+    for environment in old["environments"].as_object_mut().unwrap().values_mut() {
+        environment["image"].as_object_mut().unwrap().remove("content").unwrap();
+    }
+    project.write("old.json", old.to_string()).run_matrix("docker", "--lock old.json").exits(0);
+    assert_eq!(said(), "first");
 
     docker(&format!("rmi {first}")).exits(0);
     let replayed = project.run_matrix("docker", "--lock lock.json");
