@@ -10,7 +10,7 @@ from scratch import CONTAINERS
 
 sys.path.insert(0, str(CONTAINERS / "worker"))
 
-import device_check  # noqa: E402
+import device_check
 
 NODE = "/dev/dri/renderD128"
 
@@ -32,5 +32,7 @@ class Answers(unittest.TestCase):
         self.assertIsNone(self.opening(errno.EACCES))
 
     def test_a_query_that_the_driver_does_not_know_says_nothing_either(self):
-        with mock.patch("os.open", return_value=0), mock.patch("fcntl.ioctl", side_effect=refusal(errno.EINVAL)):
+        with mock.patch("os.open", return_value=0), mock.patch(
+            "fcntl.ioctl", side_effect=refusal(errno.EINVAL)
+        ):
             self.assertIsNone(device_check.problem_with(NODE))

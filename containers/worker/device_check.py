@@ -19,7 +19,16 @@ AMDGPU_INFO = 0x40206445
 EHWPOISON = 133
 # What the driver answers while it resets a GPU, after a reset has failed, once the GPU has left the bus,
 # or after a fatal hardware error.
-GONE = (errno.ENOENT, errno.ENODEV, errno.ENXIO, errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, EHWPOISON)
+GONE = (
+    errno.ENOENT,
+    errno.ENODEV,
+    errno.ENXIO,
+    errno.EIO,
+    errno.EAGAIN,
+    errno.EBUSY,
+    errno.ETIMEDOUT,
+    EHWPOISON,
+)
 
 
 def problem_with(node: str) -> str | None:
