@@ -16,8 +16,8 @@ import signal
 import sys
 import time
 
+import leftovers
 import process_tree
-import reuse
 from observe import Observer
 
 TYPE_CHECKING = False
@@ -187,7 +187,7 @@ def _serve(job: dict[str, Any], scratch: str) -> None:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     os.mkdir(scratch, 0o700)
     write_hosts()
-    baseline = reuse.baseline(scratch) if job["stay"] else None
+    baseline = leftovers.baseline(scratch) if job["stay"] else None
     while True:
         ending = _run(job, scratch, woken)
         is_clean = ending["exit_code"] == 0 and not ending["stuck"] and _oom_kills() == 0
