@@ -204,6 +204,21 @@ impl<'a> Worker<'a> {
         spare.map_or_else(|| shape.start(&*self.machine.provisioner(&job.cell).runtime), Ok)
     }
 
+    /// The check before a GPU's first cell takes a container too, so the two start side by side.
+    fn checked_supervisor(
+        &self,
+        job: &Job,
+        prepared: &Prepared,
+        grant: &Grant,
+        say: &dyn Fn(&str),
+    ) -> anyhow::Result<Process> {
+        std::thread::scope(|scope| {
+            let starting = scope.spawn(|| self.supervisor_for(job, prepared, grant));
+            super::access::ensure(self.machine, &job.cell, prepared, grant, say)?;
+            starting.join().expect("starting a supervisor does not panic")
+        })
+    }
+
     /// Runs the cell, then more of its group for as long as they leave its container as they found it.
     pub fn run_cells<'s>(&'s self, scope: &'s Scope<'s, '_>, first: Assignment, grant: Grant) {
         let mut kept = self.run_cell(scope, &first, grant, None);
@@ -225,8 +240,7 @@ impl<'a> Worker<'a> {
         outcome.gpus.clone_from(&grant.gpus);
         let (mut during_probe, mut kept) = (false, None);
         let say = |step: &str| self.emit(Event::Working(self.machine.secrets.redact(step)));
-        let process = super::access::ensure(self.machine, &job.cell, prepared, &grant, &say)
-            .and_then(|()| inherited.map_or_else(|| self.supervisor_for(job, prepared, &grant), Ok));
+        let process = inherited.map_or_else(|| self.checked_supervisor(job, prepared, &grant, &say), Ok);
         let observed = process.and_then(|process| {
             self.turns.during(!job.cell.wants_gpu(), || {
                 anyhow::ensure!(!interrupt::stopping(), "interrupted");
