@@ -156,13 +156,13 @@ fn a_kill_for_memory_is_not_held_against_the_next_cell() {
     assert!(results.cells().iter().all(|cell| cell["kind"] != "out-of-memory"));
 }
 
-/// The running containers of a harness that have a GPU.
+/// The running containers of a harness that have a GPU. The limit tells them from that of the GPU's check.
 fn gpu_containers(harness: u32) -> BTreeSet<String> {
     let has_gpu = |id: &String| {
         let facts =
-            docker(&format!("inspect --format '{{{{.State.Running}}}} {{{{.HostConfig.Devices}}}}' {id}"))
+            docker(&format!("inspect --format '{{{{.State.Running}}}} {{{{.HostConfig.PidsLimit}}}} {{{{.HostConfig.Devices}}}}' {id}"))
                 .stdout;
-        facts.starts_with("true") && facts.contains("renderD")
+        facts.starts_with("true 777 ") && facts.contains("renderD")
     };
     containers_of(harness)
         .iter()
@@ -173,7 +173,7 @@ fn gpu_containers(harness: u32) -> BTreeSet<String> {
 
 #[test]
 fn the_next_container_is_up_while_the_gpu_is_busy_and_runs_nothing_until_it_is_free() {
-    let matrix = "[axes]\ngfx = ['gfx1100']\n[axes.env]\nN = [1, 2, 3]\n[probes.p]\n\
+    let matrix = "[axes]\ngfx = ['gfx1100']\n[axes.env]\nN = [1, 2, 3]\n[probes.p]\ncontainer = { pids = 777 }\n\
         command = ['sh', '-c', 'uname -n; touch /tmp/began; until [ -e /tmp/end ]; do sleep 0.05; done']";
     let project = host_with(&["gfx1100"], matrix);
     let mut harness =
