@@ -1,14 +1,18 @@
 """Serves the harness for one image: runs uv, receives files and builds environments.
 
-Requests and answers are JSON lines on stdin and stdout, matched by `id`. When stdin closes the
-harness is gone, and everything started here is killed.
+Requests and answers are JSON lines on stdin and stdout, matched by `id`. Before it answers `resolve`,
+the builder asks the harness for what uv wants from the indexes. When stdin closes the harness is gone,
+and everything started here is killed.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import json
 import os
+import queue
 import shutil
 import sys
 import tempfile
@@ -21,6 +25,7 @@ import uploads
 from cache import Cache
 from environments import Environments
 from interpreter import describe
+from resolver import Resolver
 from uv_tool import Uv
 
 
@@ -31,10 +36,12 @@ class Builder:
             self.cache.use_image(image)
         self.uv = Uv(self.cache, scratch, start["env"], start["certificates"], start["netrc"])
         environments = Environments(self.cache, self.uv)
+        resolver = Resolver(self.cache, self.uv)
         self.operations: dict[str, Callable[..., object]] = {
             "python": self.python,
             "uv": self.uv.run,
-            "forget_pages": self.cache.forget_pages,
+            "resolve": resolver.resolve,
+            "download": resolver.download,
             "missing": lambda paths: [path for path in paths if not os.path.exists(path)],
             "link_tree": uploads.link_tree,
             "ready": environments.ready,
@@ -46,6 +53,8 @@ class Builder:
             "abandon": environments.abandon,
         }
         self.output = threading.Lock()
+        self.question_numbers = itertools.count()
+        self.replies: dict[int, queue.SimpleQueue[dict[str, Any]]] = {}
 
     def python(self, executable: str) -> object:
         import subprocess
@@ -58,8 +67,18 @@ class Builder:
             answer = {"id": request_id, "ok": operation(**arguments)}
         except Exception as error:
             answer = {"id": request_id, "error": f"{type(error).__name__}: {error}"}
+        self.send(answer)
+
+    def ask(self, request_id: int, question: dict[str, Any]) -> dict[str, Any]:
+        """Asks whoever made a request, and waits for the reply."""
+        number = next(self.question_numbers)
+        reply = self.replies[number] = queue.SimpleQueue()
+        self.send({"id": request_id, "number": number, "question": question})
+        return reply.get()
+
+    def send(self, message: object) -> None:
         with self.output, contextlib.suppress(BrokenPipeError):
-            sys.stdout.buffer.write(json.dumps(answer).encode() + b"\n")
+            sys.stdout.buffer.write(json.dumps(message).encode() + b"\n")
             sys.stdout.buffer.flush()
 
     def greeting(self) -> object:
@@ -87,7 +106,11 @@ def serve(start: dict[str, Any]) -> None:
             if request["op"] == "put":
                 # The file's bytes follow its request, so no other line may be read meanwhile.
                 builder.answer(request["id"], uploads.put, {"source": sys.stdin.buffer, **request["args"]})
+            elif request["op"] == "reply":
+                builder.replies.pop(request["number"]).put(request["reply"])
             else:
+                if request["op"] == "resolve":
+                    request["args"]["ask"] = functools.partial(builder.ask, request["id"])
                 job = (request["id"], builder.operations[request["op"]], request["args"])
                 threading.Thread(target=builder.answer, args=job, daemon=True).start()
     except Exception as error:

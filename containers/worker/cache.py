@@ -27,14 +27,6 @@ class Cache:
         for folder in (self.uv, self.environments, self.bytecode, self.locks, self.certificates):
             os.makedirs(folder, exist_ok=True)
 
-    def forget_pages(self) -> None:
-        """Makes uv ask the indexes again. Its folders and drafts stay, for another run may be writing."""
-        for bucket in (name for name in os.listdir(self.uv) if name.startswith(("simple-", "flat-index-"))):
-            for folder, _, names in os.walk(os.path.join(self.uv, bucket)):
-                for page in (name for name in names if name.endswith((".rkyv", ".msgpack"))):
-                    with contextlib.suppress(FileNotFoundError):
-                        os.unlink(os.path.join(folder, page))
-
     def use_image(self, name: str) -> None:
         """Notes, for whoever frees disk, that an image which the harness made is in use now."""
         os.makedirs(os.path.join(self.root, "images"), exist_ok=True)

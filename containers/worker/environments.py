@@ -16,6 +16,7 @@ from interpreter import distributions, editable_installs, normalise
 from uv_tool import Uv
 
 SEAL = "gfxmatrix.json"
+HASH_MISMATCH = re.compile(r"Hash mismatch for `([\w.-]+)")
 BYTECODE_SCRIPT = os.path.join(os.path.dirname(__file__), "bytecode.py")
 
 
@@ -65,6 +66,11 @@ class Environments:
             sync = [uv, "pip", "sync", "--preview-features", "pylock", "--python", own_python, "pylock.toml"]
             with self.cache.first_fetch_of(wheels) as mark_fetched:
                 ended = self.uv.run(sync, files, seconds)
+                refresh: list[str] = []
+                # A replaced file may still be in uv's cache, for as long as its `max-age` said.
+                while (stale := HASH_MISMATCH.search(str(ended["stderr"]))) and stale[1] not in refresh:
+                    refresh += ["--refresh-package", stale[1]]
+                    ended = self.uv.run([*sync, *refresh], files, seconds)
                 if ended["code"] == 0:
                     mark_fetched()
         if ended["code"] != 0:

@@ -41,7 +41,9 @@ class Uv:
             self.env["NETRC"] = os.path.join(scratch, "netrc")
             write_atomically(self.env["NETRC"], netrc)
 
-    def run(self, argv: list[str], files: dict[str, str], seconds: float) -> dict[str, object]:
+    def run(
+        self, argv: list[str], files: dict[str, str], seconds: float, env: dict[str, str] | None = None
+    ) -> dict[str, object]:
         """Runs in a new folder that holds `files`. `code` is null when the time ran out."""
         folder = tempfile.mkdtemp(dir=self.scratch)
         try:
@@ -50,7 +52,7 @@ class Uv:
             process = subprocess.Popen(
                 argv,
                 cwd=folder,
-                env={**self.env, "UV_CONFIG_FILE": os.path.join(folder, "uv.toml")},
+                env={**self.env, **(env or {}), "UV_CONFIG_FILE": os.path.join(folder, "uv.toml")},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -109,6 +109,55 @@ fn nothing_stands_in_for_a_rocm_wheel() {
 }
 
 #[test]
+fn a_torch_of_ones_own_is_judged_by_its_own_requirements() {
+    let matrix = r#"
+        [axes]
+        gfx = ["gfx1100"]
+        [axes.packages]
+        gm-genesis = ["1.0"]
+        torch = [
+          { label = "rocm", path = "rocm/torch-2.9.1-py3-none-any.whl" },
+          { label = "cuda", path = "cuda/torch-2.9.1-py3-none-any.whl" },
+        ]"#;
+    let (project, _server) = mirrored(&["gfx1100"], matrix);
+    let pypi = project.path("www/pypi");
+    Wheel::new("gm-genesis", "1.0").requires("nvidia-cuda-nvrtc-cu12").publish(&pypi);
+    Wheel::new("nvidia-cuda-nvrtc-cu12", "12.8").publish(&pypi);
+    Wheel::new("torch", "2.9.1").write(&project.path("rocm"));
+    Wheel::new("torch", "2.9.1").requires("nvidia-cuda-nvrtc-cu12").write(&project.path("cuda"));
+    for engine in ENGINES {
+        project.run_matrix(engine, "").exits(1);
+        let results = project.results();
+        assert_eq!(results.cell("torch=rocm")["verdict"], "pass");
+        assert_eq!(results.cell("torch=cuda")["kind"], "cuda-wheel");
+    }
+}
+
+#[test]
+fn rocm_10_is_newer_than_rocm_7() {
+    let matrix = r#"
+        [axes.packages]
+        torch = [
+          { label = "latest", index = "amd-multi-arch" },
+          { label = "release", version = "2.12.0", index = "amd-multi-arch" },
+          { range = "*", index = "amd-multi-arch" },
+        ]"#;
+    let (project, _server) = mirrored(&[], matrix);
+    let builds = ["2.11.0+rocm10.2.0", "2.12.0+rocm7.15.0", "2.12.0+rocm10.0.0", "2.12.0+rocm10.1.0"];
+    for build in builds {
+        Wheel::new("torch", build).publish(&project.path("www/repo.amd.com/rocm/whl-multi-arch"));
+    }
+    project.run_matrix("local", "").exits(0);
+    let results = project.results();
+    let labels = results.cells().iter().map(|cell| cell["axes"]["torch"].as_str().unwrap());
+    assert_eq!(labels.filter(|label| label.contains('+')).collect::<Vec<_>>(), builds);
+    for cell in results.cells() {
+        let label = cell["axes"]["torch"].as_str().unwrap();
+        assert_eq!(cell["versions"]["torch"], if label.contains('+') { label } else { builds[3] });
+    }
+}
+
+#[test]
 fn an_editable_install_is_recorded() {
     let matrix = r#"
         [axes.packages]

@@ -74,7 +74,13 @@ pub fn execute(args: Args) -> anyhow::Result<Exit> {
 struct NoWorld;
 
 impl Lookup for NoWorld {
-    fn releases(&self, package: &str, _: Option<&Index>, _: &Install) -> anyhow::Result<Vec<Version>> {
+    fn releases(
+        &self,
+        package: &str,
+        _: Option<&Index>,
+        _: &Install,
+        _: &[String],
+    ) -> anyhow::Result<Vec<Version>> {
         bail!("an imported matrix has no range, but {package} has one")
     }
 

@@ -141,14 +141,18 @@ impl<'a> World<'a> {
 }
 
 impl Lookup for World<'_> {
-    fn releases(&self, package: &str, index: Option<&Index>, install: &Install) -> Result<Vec<Version>> {
+    fn releases(
+        &self,
+        package: &str,
+        index: Option<&Index>,
+        install: &Install,
+        pythons: &[String],
+    ) -> Result<Vec<Version>> {
         let client = self.index();
-        let indexes = index.map_or_else(|| client.settings.all_indexes(install), |index| vec![index.clone()]);
-        let listed = indexes
-            .iter()
-            .filter(|index| !index.url.contains("{{"))
-            .map(|index| client.releases(package, index));
-        Ok(listed.collect::<Result<Vec<_>>>()?.concat())
+        let mut indexes =
+            index.map_or_else(|| client.settings.all_indexes(install), |index| vec![index.clone()]);
+        indexes.retain(|index| !index.url.contains("{{"));
+        client.releases(package, &indexes, pythons)
     }
 
     fn host_targets(&self) -> Result<Vec<String>> {

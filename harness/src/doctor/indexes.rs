@@ -35,7 +35,7 @@ pub fn check(client: &Client, cells: &[CellSpec]) -> Vec<Check> {
 
 fn ask(client: &Client, index: &Index, needed: Option<&str>) -> Check {
     let url = without_login(&index.url);
-    match (client.releases(needed.unwrap_or(ANY_PACKAGE), index), needed) {
+    match (client.releases(needed.unwrap_or(ANY_PACKAGE), std::slice::from_ref(index), &[]), needed) {
         (Err(error), _) => {
             Check::failed("indexes", &format!("{error:#}"), "check its address, or try again later")
         }

@@ -5,11 +5,11 @@ use std::io::{Read, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::tools;
@@ -151,6 +151,30 @@ impl Builder {
         self.wait(&self.send(operation, args, &mut std::io::empty())?, patience)
     }
 
+    /// A call during which the builder asks questions, many at once.
+    pub fn call_replying<T: DeserializeOwned, Q: DeserializeOwned + Send, R: Serialize>(
+        &self,
+        operation: &str,
+        args: Value,
+        patience: Duration,
+        reply: impl Fn(Q) -> R + Sync,
+    ) -> Result<T> {
+        let (messages, began) = (self.send(operation, args, &mut std::io::empty())?, Instant::now());
+        let reply = &reply;
+        std::thread::scope(|scope| {
+            loop {
+                let mut message = self.next(&messages, patience.saturating_sub(began.elapsed()))?;
+                let Some(number) = message["number"].as_u64() else { return outcome(message) };
+                let question = serde_json::from_value(message["question"].take())?;
+                scope.spawn(move || {
+                    let line = json!({"op": "reply", "number": number, "reply": reply(question)});
+                    // A builder that cannot be reached fails the call itself.
+                    let _ = self.write(&line, &mut std::io::empty());
+                });
+            }
+        })
+    }
+
     pub fn lacks(&self, path: &str) -> Result<bool> {
         Ok(!self.call::<Vec<String>>("missing", json!({"paths": [path]}), QUICK)?.is_empty())
     }
@@ -166,37 +190,50 @@ impl Builder {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let (sender, answer) = channel();
         locked(&self.waiting).as_mut().map_err(|why| ended(why))?.insert(id, sender);
-        let line = format!("{}\n", json!({"id": id, "op": operation, "args": args}));
-        let mut request = std::io::BufReader::with_capacity(1 << 20, line.as_bytes().chain(payload));
-        let mut input = locked(&self.input);
-        let sent = std::io::copy(&mut request, &mut *input).and_then(|_| input.flush());
-        sent.inspect_err(|_| _ = self.stalled.set(())).context("cannot reach the builder")?;
+        self.write(&json!({"id": id, "op": operation, "args": args}), payload)?;
         Ok(answer)
     }
 
+    fn write(&self, message: &Value, payload: &mut dyn Read) -> Result<()> {
+        let line = format!("{message}\n");
+        let mut request = std::io::BufReader::with_capacity(1 << 20, line.as_bytes().chain(payload));
+        let mut input = locked(&self.input);
+        let sent = std::io::copy(&mut request, &mut *input).and_then(|_| input.flush());
+        sent.inspect_err(|_| _ = self.stalled.set(())).context("cannot reach the builder")
+    }
+
     fn wait<T: DeserializeOwned>(&self, answer: &Receiver<Value>, patience: Duration) -> Result<T> {
-        let mut answer = match answer.recv_timeout(patience) {
-            Ok(answer) => answer,
-            Err(RecvTimeoutError::Disconnected) => {
-                return Err(ended(locked(&self.waiting).as_ref().err().map_or("", |why| why)));
+        outcome(self.next(answer, patience)?)
+    }
+
+    fn next(&self, messages: &Receiver<Value>, patience: Duration) -> Result<Value> {
+        messages.recv_timeout(patience).map_err(|error| match error {
+            RecvTimeoutError::Disconnected => {
+                ended(locked(&self.waiting).as_ref().err().map_or("", |why| why))
             }
-            Err(RecvTimeoutError::Timeout) => {
+            RecvTimeoutError::Timeout => {
                 let _ = self.stalled.set(());
-                bail!("the builder did not answer within {}", humantime::format_duration(patience));
+                anyhow!("the builder did not answer within {}", humantime::format_duration(patience))
             }
-        };
-        match answer["error"].as_str() {
-            Some(error) => bail!("{error}"),
-            None => Ok(serde_json::from_value(answer["ok"].take())?),
-        }
+        })
+    }
+}
+
+fn outcome<T: DeserializeOwned>(mut answer: Value) -> Result<T> {
+    match answer["error"].as_str() {
+        Some(error) => bail!("{error}"),
+        None => Ok(serde_json::from_value(answer["ok"].take())?),
     }
 }
 
 fn deliver(waiting: &Waiting, line: &[u8]) {
-    let Ok(answer) = serde_json::from_slice::<Value>(line) else { return };
-    let asker = locked(waiting).as_mut().ok().and_then(|askers| askers.remove(&answer["id"].as_u64()?));
+    let Ok(message) = serde_json::from_slice::<Value>(line) else { return };
+    let asker = locked(waiting).as_mut().ok().and_then(|askers| {
+        let id = message["id"].as_u64()?;
+        if message["number"].is_null() { askers.remove(&id) } else { askers.get(&id).cloned() }
+    });
     // An asker that ran out of patience has gone.
-    let _ = asker.map(|asker| asker.send(answer));
+    let _ = asker.map(|asker| asker.send(message));
 }
 
 fn ended(why: &str) -> anyhow::Error {

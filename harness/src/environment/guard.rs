@@ -14,7 +14,17 @@ pub fn is_placeholder(package: &Package) -> bool {
     reserved && package.version.starts_with("0.")
 }
 
-pub fn check(spec: &EnvironmentSpec, packages: &[Package]) -> Result<(), Refusal> {
+pub fn is_cuda_library(package: &Package) -> bool {
+    package.name.starts_with("nvidia-cu")
+}
+
+/// A torch of one's own whose version does not say what it was built for.
+pub fn is_unmarked_torch(package: &Package) -> bool {
+    package.name == "torch" && package.origin != Origin::Index && !package.version.contains('+')
+}
+
+/// `torch_needs_cuda` is about torch's own requirements. Genesis brings CUDA libraries beside any torch.
+pub fn check(spec: &EnvironmentSpec, packages: &[Package], torch_needs_cuda: bool) -> Result<(), Refusal> {
     let refuse =
         |kind, message: String| Err(Refusal::new("resolve", Some(kind), format!("error: {message}\n")));
     if let Some(Package { name, version, .. }) = packages.iter().find(|package| is_placeholder(package)) {
@@ -26,11 +36,10 @@ pub fn check(spec: &EnvironmentSpec, packages: &[Package]) -> Result<(), Refusal
     let Some(torch) = packages.iter().find(|package| package.name == "torch") else { return Ok(()) };
     let index = spec.packages.get("torch").and_then(|torch| torch.index.as_ref());
     let asked_for_rocm = spec.needs_rocm || index.is_some_and(|index| index.url.contains("rocm"));
-    let pulls_cuda = packages.iter().any(|package| package.name.starts_with("nvidia-cu"));
     let is_cuda = match torch.version.split_once('+') {
         Some((_, build)) => build.starts_with("cu"),
         // Every published ROCm build has a local version; a wheel of one's own need not.
-        None => torch.origin == Origin::Index || pulls_cuda,
+        None => torch.origin == Origin::Index || torch_needs_cuda,
     };
     if asked_for_rocm && is_cuda {
         let message = format!(
@@ -48,7 +57,7 @@ mod tests {
 
     fn refused(needs_rocm: bool, name: &str, version: &str) -> Option<String> {
         let package = Package { name: name.into(), version: version.into(), ..Default::default() };
-        check(&EnvironmentSpec { needs_rocm, ..Default::default() }, &[package]).err()?.kind
+        check(&EnvironmentSpec { needs_rocm, ..Default::default() }, &[package], false).err()?.kind
     }
 
     #[test]

@@ -151,6 +151,7 @@ impl Site<'_> {
             let mut fetchable = packages.to_vec();
             for package in &mut fetchable {
                 let depth = if package.origin == Origin::Git { usize::MAX } else { 0 };
+                package.origin = super::downloads::origin_in_cache(package);
                 let url = self.with_login(package.url.as_deref().unwrap_or_default());
                 package.url = Some(self.reachable(&url, depth, &mut moved)?);
             }

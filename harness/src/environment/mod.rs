@@ -2,6 +2,9 @@
 
 mod agree;
 mod builder;
+mod compile;
+mod downloads;
+mod gateway;
 mod glue;
 mod guard;
 mod install;
@@ -72,10 +75,8 @@ pub type Attempt<T> = Result<Result<T, Refusal>>;
 pub struct Provisioner {
     builders: Memo<Arc<Builder>>,
     pythons: Memo<Result<Python, Refusal>>,
-    chosen: Memo<Result<Package, Refusal>>,
+    compiled: Memo<Result<Vec<Package>, Refusal>>,
     sealed: Memo<Result<install::Sealed, Refusal>>,
-    /// Set once the index pages of earlier runs are forgotten.
-    refreshed: Memo<()>,
     index: Arc<Client>,
     secrets: Arc<Secrets>,
     /// A folder in which the machines of one run agree on what they resolved.
@@ -95,22 +96,14 @@ struct Site<'a> {
     builder: &'a Builder,
     python: &'a Python,
     say: &'a dyn Fn(&str),
+    /// Says that it is being resolved, if uv has to run at all.
+    resolving: std::sync::Once,
 }
 
 impl Provisioner {
     pub fn new(runtime: Box<dyn Runtime>, index: Arc<Client>, secrets: Arc<Secrets>) -> Provisioner {
-        let (builders, pythons, chosen, sealed, refreshed) = Default::default();
-        Provisioner {
-            shared_choices: None,
-            runtime,
-            index,
-            secrets,
-            builders,
-            pythons,
-            chosen,
-            sealed,
-            refreshed,
-        }
+        let (builders, pythons, compiled, sealed) = Default::default();
+        Provisioner { shared_choices: None, runtime, index, secrets, builders, pythons, compiled, sealed }
     }
 
     /// With `locked`, installs exactly its packages in its image, and resolves nothing.
@@ -160,7 +153,7 @@ impl Provisioner {
         self.builders.clear();
         self.sealed.clear();
         self.pythons.clear();
-        self.chosen.clear();
+        self.compiled.clear();
         self.runtime.forget_failures();
     }
 
@@ -196,6 +189,7 @@ impl Provisioner {
                 builder: &builder,
                 python: &python,
                 say,
+                resolving: std::sync::Once::new(),
             }),
             Err(refusal) => Ok(Err(refusal)),
         }

@@ -4,12 +4,12 @@
 //! only where they cannot be met, so that the rest of the environment is what pip would give.
 
 use anyhow::{Result, bail};
-use serde_json::json;
+use pep440_rs::Version;
 
-use super::builder::QUICK;
 use super::uploads::Moved;
 use super::uv_project::{Request, Sources};
-use super::{Attempt, Site, guard, lock, uv};
+use super::{Attempt, Site, guard};
+use crate::index::newness;
 use crate::model::{Origin, Package};
 use crate::spec::{PackageSpec, Source, requirement_name};
 
@@ -50,13 +50,16 @@ impl Site<'_> {
                 .get(&requirement_name(requirement))
                 .is_some_and(|package| package.source != Source::Pinned)
         };
-        let shared: Vec<&String> =
-            self.spec.install.requirements.iter().filter(|line| !has_a_value(line)).collect();
-        request.requirements.extend(fixed.iter().chain(shared.iter().copied()).cloned());
+        let mut shared: Vec<String> =
+            self.spec.install.requirements.iter().filter(|line| !has_a_value(line)).cloned().collect();
+        let mut stubs = Vec::new();
+        for requirement in fixed.iter_mut().chain(&mut shared) {
+            stubs.extend(self.stub_remote_wheel(requirement)?);
+        }
+        request.requirements.extend(fixed.iter().chain(&shared).cloned());
         if request.requirements.is_empty() && pinned.is_empty() {
             return Ok(Ok(Vec::new()));
         }
-        (self.say)(&format!("resolving {}", self.title()));
         let sources = self.sources(&mut moved)?;
 
         // Left free, a shared requirement would go back through its releases to suit an axis.
@@ -95,7 +98,7 @@ impl Site<'_> {
         if !request.pre_for.is_empty() && packages.iter().any(guard::is_placeholder) {
             packages = granted!(self.compile_overriding(
                 &sources,
-                &Request { pre_for_all: true, ..request },
+                &Request { pre_for_all: true, ..request.clone() },
                 &fixed,
                 &moved
             ));
@@ -107,8 +110,41 @@ impl Site<'_> {
                 _ => bail!("uv did not keep {} {}", choice.name, choice.version),
             }
         }
-        self.check_pinned_sources(&mut packages)
-            .map(|checked| checked.and_then(|()| guard::check(self.spec, &packages)).map(|()| packages))
+        stubs.iter().for_each(|stub| stub.restore(&mut packages));
+        granted!(self.check_pinned_sources(&mut packages));
+        let torch_needs_cuda = self.torch_needs_cuda(&packages, &sources, &request, &mut moved)?;
+        if let Err(refusal) = guard::check(self.spec, &packages, torch_needs_cuda) {
+            return Ok(Err(refusal));
+        }
+        granted!(self.add_hashes(&mut packages, &sources, &stubs));
+        Ok(Ok(packages))
+    }
+
+    /// Asks uv what torch alone would bring, where nothing else tells its build.
+    fn torch_needs_cuda(
+        &self,
+        packages: &[Package],
+        sources: &Sources,
+        request: &Request,
+        moved: &mut Moved,
+    ) -> Result<bool> {
+        let torch = packages.iter().find(|package| guard::is_unmarked_torch(package));
+        let Some(torch) = torch.filter(|_| packages.iter().any(guard::is_cuda_library)) else {
+            return Ok(false);
+        };
+        let is_located_torch = |line: &&String| requirement_name(line) == "torch" && line.contains('@');
+        let requirement = match request.requirements.iter().find(is_located_torch) {
+            Some(line) => line.clone(),
+            None => {
+                format!("torch @ {}", self.reachable(torch.url.as_deref().unwrap_or_default(), 0, moved)?)
+            }
+        };
+        // The values may be what satisfies torch's requirements.
+        let overrides = request.requirements.iter().filter(|line| requirement_name(line) != "torch");
+        let overrides = overrides.cloned().collect();
+        let alone = Request { requirements: vec![requirement], overrides, ..request.clone() };
+        let brought = self.compile(sources, &alone, moved, &[])?;
+        Ok(brought.map_or(true, |brought| brought.iter().any(guard::is_cuda_library)))
     }
 
     /// With as few of the `fixed` values overriding other packages' pins as will do.
@@ -152,26 +188,52 @@ impl Site<'_> {
     /// The file that a value means, on its own index alone and with no regard to other packages.
     fn choose(&self, name: &str, package: &PackageSpec) -> Attempt<Package> {
         let install = &self.spec.install;
-        let key = (&self.base.runnable, &self.python.executable, name, package, install);
-        self.provisioner.chosen.get(&key, || {
-            let mut moved = Moved::default();
-            let settings = &self.provisioner.index.settings;
-            let sources = match &package.index {
-                Some(index) => self.reachable_sources(vec![index.clone()], None, &mut moved)?,
-                None => self.reachable_sources(
-                    settings.extra_indexes(install),
-                    settings.default_index(install),
-                    &mut moved,
-                )?,
-            };
-            let bare = PackageSpec { extras: Vec::new(), ..package.clone() };
-            let requirements = vec![self.requirement(name, &bare, &mut moved)?];
-            let request =
-                Request { requirements, pre_for_all: package.pre || install.pre, ..Default::default() };
+        let mut moved = Moved::default();
+        let settings = &self.provisioner.index.settings;
+        let (indexes, default) = match &package.index {
+            Some(index) => (vec![index.clone()], None),
+            None => (settings.extra_indexes(install), settings.default_index(install)),
+        };
+        let searched = Sources { indexes: indexes.clone(), default: default.clone(), ..Default::default() };
+        let sources = self.reachable_sources(indexes, default, &mut moved)?;
+        // With no extras, targets that differ only in those share the answer.
+        let bare = PackageSpec { extras: Vec::new(), ..package.clone() };
+        let wanted = self.requirement(name, &bare, &mut moved)?;
+        let only = |requirement: String| -> Attempt<Package> {
+            let pre_for_all = package.pre || install.pre;
+            let request = Request { requirements: vec![requirement], pre_for_all, ..Default::default() };
             let mut found = granted!(self.compile(&sources, &request, &moved, &["--no-deps"]));
-            let own = found.pop().ok_or_else(|| anyhow::anyhow!("uv resolved {name} to nothing"))?;
-            self.agreed(&(name, package, install), own).map(Ok)
-        })
+            found.pop().map(Ok).ok_or_else(|| anyhow::anyhow!("uv resolved {name} to nothing"))
+        };
+        let mut own = granted!(only(wanted));
+        if !matches!(&package.source, Source::Version(version) if version.contains('+')) {
+            for newer in self.newer_rocm_builds(&own, &searched)? {
+                if let Ok(found) = only(format!("{name}==={newer}"))? {
+                    own = found;
+                    break;
+                }
+            }
+        }
+        self.agreed(&(name, &bare, install), own).map(Ok)
+    }
+
+    /// The builds of the same release that uv took for older ones, newest first.
+    fn newer_rocm_builds(&self, chosen: &Package, sources: &Sources) -> Result<Vec<Version>> {
+        let (Some((release, _)), Ok(version)) = (chosen.version.split_once("+rocm"), chosen.version.parse())
+        else {
+            return Ok(Vec::new());
+        };
+        let indexes: Vec<_> = sources.all().collect();
+        let python = std::slice::from_ref(&self.python.version);
+        let mut builds = self.provisioner.index.releases(&chosen.name, &indexes, python)?;
+        builds.retain(|build| {
+            *build < version
+                && newness(build) > newness(&version)
+                && build.to_string().starts_with(&format!("{release}+rocm"))
+        });
+        builds.sort_by_cached_key(|build| std::cmp::Reverse(newness(build)));
+        builds.dedup();
+        Ok(builds)
     }
 
     fn requirement(&self, name: &str, package: &PackageSpec, moved: &mut Moved) -> Result<String> {
@@ -192,61 +254,6 @@ impl Site<'_> {
             }
             Source::Latest | Source::Pinned | Source::Image | Source::Absent => name,
         })
-    }
-
-    fn compile(
-        &self,
-        sources: &Sources,
-        request: &Request,
-        moved: &Moved,
-        flags: &[&str],
-    ) -> Attempt<Vec<Package>> {
-        // Left alone, uv trusts a page for as long as its `max-age` says, which is hours on some mirrors.
-        // `--refresh` would cover wheels too, and download them again from a server with weak validators.
-        self.provisioner.refreshed.get(&(), || self.builder.call("forget_pages", json!({}), QUICK))?;
-        let resolved = self.compile_once(sources, request, moved, flags)?;
-        // With our strategy, uv takes a refused login for an empty index. With this one it says so.
-        let lacks =
-            ["not found in the package registry", "there is no version of", "there are no versions of"];
-        let is_remote = sources.default.is_some() || sources.indexes.iter().any(|index| !index.flat);
-        if is_remote
-            && resolved.as_ref().is_err_and(|refusal| lacks.iter().any(|sign| refusal.log.contains(sign)))
-        {
-            let _ = self.compile_once(
-                sources,
-                request,
-                moved,
-                &[flags, &["--index-strategy", "first-index"]].concat(),
-            )?;
-        }
-        Ok(resolved)
-    }
-
-    fn compile_once(
-        &self,
-        sources: &Sources,
-        request: &Request,
-        moved: &Moved,
-        flags: &[&str],
-    ) -> Attempt<Vec<Package>> {
-        let command = [
-            "pip",
-            "compile",
-            "pyproject.toml",
-            "--format",
-            "pylock.toml",
-            "--python",
-            &self.python.executable,
-        ];
-        let (args, files) = ([&command, flags].concat(), sources.files_to_resolve(request));
-        let mut ended =
-            uv::run(self.provisioner, self.builder, &args, &files, self.spec.install.timeout_seconds)?;
-        ended.stderr = moved.in_text(&ended.stderr);
-        let mut packages = lock::read(&granted!(ended.judged("resolve")).stdout)?;
-        for url in packages.iter_mut().filter_map(|package| package.url.as_mut()) {
-            *url = moved.to_host(url);
-        }
-        Ok(Ok(packages))
     }
 
     /// The cell's packages in a few words, for progress.

@@ -9,7 +9,7 @@ use super::uv_project::Sources;
 use crate::spec::Index;
 
 /// A simple index's folder holds one folder for each package, and often a folder of files.
-const INDEX_DEPTH: usize = 4;
+pub const INDEX_DEPTH: usize = 4;
 
 impl Site<'_> {
     /// The values' own indexes first, since they hold what those values depend on.

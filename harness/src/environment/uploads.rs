@@ -55,6 +55,11 @@ pub fn local_path(url: &str) -> Option<PathBuf> {
     url.starts_with("file:").then(|| Url::parse(url).ok()?.to_file_path().ok()).flatten()
 }
 
+/// Changes with a file. Hashing gigabytes at each run would cost more than all else; uv hashes what it uses.
+pub fn stamp(status: &std::fs::Metadata) -> (u64, u64, i64, i64, i64, i64) {
+    (status.ino(), status.len(), status.mtime(), status.mtime_nsec(), status.ctime(), status.ctime_nsec())
+}
+
 impl Site<'_> {
     /// A URL as the builder can reach it. `depth` limits how far into a folder the files are sent.
     pub(super) fn reachable(&self, url: &str, depth: usize, moved: &mut Moved) -> Result<String> {
@@ -82,17 +87,8 @@ impl Site<'_> {
             if status.is_dir() {
                 folders.push(name);
             } else if status.is_file() {
-                // Hashing gigabytes at each run would cost more than all else; uv hashes what it uses.
-                let stamp = (
-                    status.ino(),
-                    status.len(),
-                    status.mtime(),
-                    status.mtime_nsec(),
-                    status.ctime(),
-                    status.ctime_nsec(),
-                );
                 let received =
-                    format!("{store}/{}.file", digest(&(entry.path().to_string_lossy(), stamp), 32));
+                    format!("{store}/{}.file", digest(&(entry.path().to_string_lossy(), stamp(&status)), 32));
                 sources.insert(received.clone(), (entry.into_path(), status.len()));
                 files.insert(name, received);
             }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use pep440_rs::Version;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -19,6 +20,8 @@ use crate::runtime::local::cache_dir;
 use crate::spec::{Index, Install};
 
 pub const VERSION: &str = "0.13.15";
+/// Older ones lack settings that every resolve uses.
+const OLDEST: [u64; 3] = [0, 12, 5];
 /// Static builds, which run in any image: architecture, the wheel's platform tag, its SHA-256.
 pub const WHEELS: [(&str, &str, &str); 2] = [
     ("x86_64", "musllinux_1_1_x86_64", "cbcd4a8fac06e9877de0351aca0dc0a5960cbf4fb56a4033cdc294ffa5e63a18"),
@@ -138,6 +141,7 @@ pub fn path(provisioner: &Provisioner, builder: &Builder) -> Result<String> {
                 Ok(found) => found,
                 Err(error) => Err(on_path().ok_or(error)?),
             };
+        let is_pinned = on_host.is_ok();
         let (file, there) = match on_host {
             Ok(fetched) => (fetched, pinned),
             Err(other) => {
@@ -149,8 +153,27 @@ pub fn path(provisioner: &Provisioner, builder: &Builder) -> Result<String> {
         if builder.lacks(&there)? {
             builder.put(&there, file.metadata()?.len(), &mut File::open(&file)?)?;
         }
+        if !is_pinned {
+            let request = json!({"argv": [&there, "--version"], "files": {}, "seconds": QUICK.as_secs()});
+            let said =
+                builder.call("uv", request, QUICK * 2).map(|ended: Ended| ended.stdout + &ended.stderr);
+            check_version(&said.unwrap_or_else(|error| error.to_string())).map_err(|problem| {
+                let hint =
+                    "set GFXMATRIX_UV to a newer uv; or unset it, and let an index supply the pinned one";
+                anyhow!("{} {problem}\nhint: {hint}", file.display())
+            })?;
+        }
         Ok(there)
     })
+}
+
+fn check_version(said: &str) -> Result<(), String> {
+    let oldest = Version::new(OLDEST);
+    match said.strip_prefix("uv ").and_then(|rest| rest.split_whitespace().next()?.parse::<Version>().ok()) {
+        Some(version) if version >= oldest => Ok(()),
+        Some(version) => Err(format!("is uv {version}, and gfxmatrix needs {oldest} or newer")),
+        None => Err(format!("does not run as uv where the cell runs: {}", one_line(said))),
+    }
 }
 
 fn on_path() -> Option<PathBuf> {

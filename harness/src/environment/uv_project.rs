@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
 use toml::{Table, Value};
 use url::Url;
 
+use crate::index::BUCKETS;
 use crate::model::Package;
 use crate::spec::Index;
 
 /// Indexes with URLs that the builder can reach.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Sources {
     /// In order of priority.
     pub indexes: Vec<Index>,
@@ -18,7 +20,7 @@ pub struct Sources {
     pub insecure_hosts: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Request {
     pub requirements: Vec<String>,
     /// These replace whatever other packages ask of the same package.
@@ -34,19 +36,24 @@ fn table<const N: usize>(pairs: [(&str, Value); N]) -> Table {
 }
 
 impl Sources {
+    pub fn all(&self) -> impl Iterator<Item = Index> {
+        self.indexes.iter().cloned().chain(self.default.clone().map(|url| Index { url, flat: false }))
+    }
+
+    pub fn settings_file(&self) -> BTreeMap<&'static str, String> {
+        BTreeMap::from([("uv.toml", self.settings().to_string())])
+    }
+
     fn settings(&self) -> Table {
         let (flat, simple): (Vec<&Index>, _) = self.indexes.iter().partition(|index| index.flat);
         let entry = |url: &str, default: bool| {
             let mut entry = table([("url", url.into()), ("default", default.into())]);
-            // Each run forgets the pages first. So it fetches each once, whatever the index says of caching.
-            let mut caching = table([("api", "max-age=3600".into())]);
             // PyPI never lets a file be replaced, and says so in headers that some proxies drop.
             if Url::parse(url).is_ok_and(|url| url.host_str() == Some("pypi.org")) {
-                caching.insert("files".to_owned(), "max-age=365000000, immutable".into());
+                let caching = table([("files", "max-age=365000000, immutable".into())]);
+                entry.insert("cache-control".to_owned(), caching.into());
             }
-            entry.insert("cache-control".to_owned(), caching.into());
-            // A bucket answers 403 for a package that it lacks; the next index may have it.
-            if !default && ["download.pytorch.org/", ".amd.com/"].iter().any(|bucket| url.contains(bucket)) {
+            if BUCKETS.iter().any(|bucket| url.contains(bucket)) {
                 entry.insert("ignore-error-codes".to_owned(), vec![403].into());
             }
             entry
@@ -98,8 +105,9 @@ impl Sources {
 
     /// The indexes still matter: for their logins, and for what building from source needs.
     pub fn files_to_install(&self, packages: &[Package]) -> anyhow::Result<BTreeMap<&'static str, String>> {
-        let pylock = super::lock::write(packages, |file| self.likely_index(file))?;
-        Ok(BTreeMap::from([("uv.toml", self.settings().to_string()), ("pylock.toml", pylock)]))
+        let mut files = self.settings_file();
+        files.insert("pylock.toml", super::lock::write(packages, |file| self.likely_index(file))?);
+        Ok(files)
     }
 
     /// uv's lock does not say. A wrong guess costs one download, since the hash is checked anyway.

@@ -84,6 +84,10 @@ fn torch_s_version_names_its_index() {
         ("2.6.0+rocm6.4.1.git1ded221d", "radeon-6.4.1", true),
         ("2.12.0a0+rocm7.13.0a20260325", "therock", true),
         ("2.10.0.dev20250929+rocm7.0", "https://download.pytorch.org/whl/nightly/rocm7.0", true),
+        ("2.12.0+rocm7.14.0", "amd-multi-arch", true),
+        ("2.14.0+rocm7.14", "pytorch-rocm7.14", true),
+        ("2.12.0+rocm7.15.0a20260728", "therock-multi-arch", true),
+        ("2.13.0+rocm10.1.0a20260901", "therock-nightly", true),
         ("2.13.0+rocm10.0.0", "therock-stable", true),
         ("2.9.1+gitff65f5b", "pytorch-rocm6.3", false),
     ];

@@ -38,11 +38,20 @@ pub fn reported(version: &str, rocm: Option<&str>) -> Build {
     let build = |index: String, pre, exact| Build { version: version.to_owned(), index, pre, exact };
     let is_final = regex!(r"^[\d.]+$").is_match(public);
     let is_nightly = public.contains(".dev");
-    let is_recent = local.strip_prefix("rocm").and_then(major_minor) >= Some((7, 15));
+    let built_for = local.strip_prefix("rocm").and_then(major_minor);
+    // TheRock's releases have three numbers. PyTorch's own builds for the same ROCm have two.
+    let is_therock_release = built_for >= Some((7, 9)) && regex!(r"^rocm\d+\.\d+\.\d+$").is_match(local);
     if regex!(r"^rocm(?:sdk\d{8}|\d+\.\d+\.\d+(?:a|rc)\d{8})").is_match(local) {
-        build(if is_recent { "therock-nightly" } else { THEROCK }.to_owned(), true, true)
-    } else if is_recent && regex!(r"^rocm\d+\.\d+\.\d+$").is_match(local) {
-        build("therock-stable".to_owned(), !is_final, true)
+        let index = match built_for {
+            Some((10.., _)) => "therock-nightly",
+            Some((7, 15..)) => "therock-multi-arch",
+            _ => THEROCK,
+        };
+        build(index.to_owned(), true, true)
+    } else if is_therock_release {
+        let index = if built_for >= Some((10, 0)) { "therock-stable" } else { "amd-multi-arch" };
+        // Before 7.13, each family of targets had an index of its own.
+        build(index.to_owned(), !is_final, built_for >= Some((7, 13)))
     } else if let Some(found) = regex!(r"^rocm(\d+\.\d+)(?:\.0|(\.\d+))\.(?:lw\.)?git").captures(local) {
         let patch = found.get(2).map_or("", |patch| patch.as_str());
         build(format!("radeon-{}{patch}", &found[1]), !is_final, true)

@@ -1,130 +1,130 @@
 //! Fetches from indexes on the host, with its proxy, certificates and logins.
 
 use std::io::Read;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use pep440_rs::Version;
+use anyhow::{Result, anyhow, bail, ensure};
 use reqwest::blocking::Client as Agent;
-use reqwest::{Certificate, NoProxy, Proxy};
+use reqwest::header::HeaderMap;
+use reqwest::{Certificate, Method, NoProxy, Proxy};
 use url::Url;
 
-use super::HostSettings;
-use super::listing::{self, ListedFile};
+use super::{HostSettings, Listing};
+use crate::interrupt;
 use crate::memo::Memo;
 use crate::secrets::without_login;
-use crate::spec::Index;
 
 const MAX_BODY_BYTES: u64 = 256 << 20;
-const TRIES: u32 = 3;
-const ACCEPT: &str = "application/vnd.pypi.simple.v1+json, text/html;q=0.5, */*;q=0.1";
+const RETRIES: u32 = 3;
+/// A server that asks for a longer wait is down, as far as a run is concerned.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(120);
 
+/// Asks each question once in a run, so that all its cells see one state of an index.
 pub struct Client {
     pub settings: HostSettings,
     /// By whether they check certificates.
     agents: Memo<Agent>,
+    pub(super) listings: Memo<Listing>,
+    pub(super) file_states: Memo<Arc<super::files::State>>,
 }
 
-enum Answer {
-    Body(Url, Vec<u8>),
-    Status(u16),
+pub(super) struct Answer {
+    pub status: u16,
+    /// After redirects.
+    pub url: Url,
+    pub body: Vec<u8>,
+    headers: HeaderMap,
+}
+
+impl Answer {
+    pub fn header(&self, name: &str) -> Option<String> {
+        Some(self.headers.get(name)?.to_str().ok()?.to_owned())
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        let text = self.header("retry-after")?;
+        let until_date = || {
+            let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(&text).ok()?;
+            jiff::Timestamp::now().duration_until(date).try_into().ok()
+        };
+        text.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
+    }
+}
+
+/// The login of `index` goes only to its own server.
+pub fn with_login_of(index: &str, mut url: Url) -> Url {
+    if let Some(index) = Url::parse(index).ok().filter(|index| index.origin() == url.origin())
+        && url.username().is_empty()
+    {
+        let _ = (url.set_username(index.username()), url.set_password(index.password()));
+    }
+    url
 }
 
 impl Client {
     pub fn new(settings: HostSettings) -> Client {
-        Client { settings, agents: Default::default() }
+        let (agents, listings, file_states) = Default::default();
+        Client { settings, agents, listings, file_states }
     }
 
-    /// The releases of a package on an index, less the yanked ones.
-    pub fn releases(&self, package: &str, index: &Index) -> Result<Vec<Version>> {
-        let files = self.files(package, index)?;
-        let version =
-            |file: &ListedFile| listing::file_version(package, &listing::file_name(file.url.as_str()));
-        Ok(files.iter().filter(|file| !file.yanked).filter_map(version).collect())
+    pub(super) fn get(&self, url: &Url, headers: &[(&str, &str)]) -> Result<Answer> {
+        self.request(Method::GET, url, headers)
     }
 
-    /// One file of a package by name, if the index has it.
-    pub fn download(&self, package: &str, file_name: &str, index: &Index) -> Result<Option<Vec<u8>>> {
-        let files = self.files(package, index)?;
-        let Some(file) = files.iter().find(|file| listing::file_name(file.url.as_str()) == file_name) else {
-            return Ok(None);
-        };
-        if let Ok(path) = file.url.to_file_path() {
-            return Ok(Some(std::fs::read(path)?));
-        }
-        match self.get(&file.url, &Url::parse(&index.url)?)? {
-            Answer::Body(_, body) => Ok(Some(body)),
-            Answer::Status(status) => bail!("{} answered {status}", without_login(file.url.as_str())),
+    /// The body of a file that must be there.
+    pub(super) fn get_whole(&self, url: &Url) -> Result<Vec<u8>> {
+        match self.get(url, &[])? {
+            Answer { status: 200, body, .. } => Ok(body),
+            Answer { status, .. } => bail!("{} answered {status}", without_login(url.as_str())),
         }
     }
 
-    fn files(&self, package: &str, index: &Index) -> Result<Vec<ListedFile>> {
-        let page = if index.flat {
-            index.url.clone()
-        } else {
-            format!("{}/{package}/", index.url.trim_end_matches('/'))
-        };
-        let shown = without_login(&page);
-        let page = Url::parse(&page).with_context(|| format!("{shown} is not a URL"))?;
-        if page.scheme() == "file" {
-            return local_files(&page).with_context(|| format!("cannot read {shown}"));
-        }
-        match self.get(&page, &page)? {
-            Answer::Body(base, body) => Ok(listing::files(&String::from_utf8_lossy(&body), &base)),
-            Answer::Status(404) if !index.flat => Ok(Vec::new()),
-            // PyTorch's index is a bucket, which answers 403 for a package that it lacks.
-            Answer::Status(403) if !index.flat && page.host_str() == Some("download.pytorch.org") => {
-                Ok(Vec::new())
-            }
-            Answer::Status(status @ (401 | 403)) => {
-                bail!("the index {shown} answered {status}\nhint: give it a login, in its URL or in ~/.netrc")
-            }
-            Answer::Status(status) => bail!("the index {shown} answered {status}"),
-        }
-    }
-
-    /// The login of `index` goes only to its own server.
-    fn get(&self, url: &Url, index: &Url) -> Result<Answer> {
-        let decode = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let in_url = (url.origin() == index.origin() && !index.username().is_empty())
-            .then(|| (decode(index.username()), decode(index.password().unwrap_or_default())));
-        let login = in_url.or_else(|| self.settings.login(url.host_str()?));
-        let plain = url.as_str().split('#').next().unwrap_or_default();
-        let plain =
-            plain.replacen(url.authority(), url.authority().rsplit('@').next().unwrap_or_default(), 1);
+    pub(super) fn request(&self, method: Method, url: &Url, headers: &[(&str, &str)]) -> Result<Answer> {
+        let shown = without_login(url.as_str());
+        ensure!(
+            !self.settings.is_offline(),
+            "{shown} is not in the cache, and UV_OFFLINE is set\nhint: run the matrix once with a network"
+        );
+        let retries = self.settings.uv.get("UV_HTTP_RETRIES").and_then(|count| count.parse().ok());
         let mut tries = 0;
         loop {
             tries += 1;
-            let answer = self.get_once(url, &plain, login.as_ref());
-            let passing = matches!(answer, Err(_) | Ok(Answer::Status(429 | 500..)));
-            if !passing || tries == TRIES || crate::interrupt::stopping() {
+            let answer = self.request_once(method.clone(), url, headers);
+            let passing = matches!(answer, Err(_) | Ok(Answer { status: 408 | 429 | 500 | 502.., .. }));
+            let asked = answer.as_ref().ok().and_then(Answer::retry_after);
+            let wait = asked.unwrap_or(Duration::from_millis(125 << tries.min(6)));
+            if !passing || tries > retries.unwrap_or(RETRIES) || wait > MAX_RETRY_AFTER || !sleep(wait) {
                 let hint = "check the network, and the proxy, certificate and index settings";
-                return answer.map_err(|error| {
-                    anyhow!("cannot reach {}: {error:#}\nhint: {hint}", without_login(&plain))
-                });
+                return answer.map_err(|error| anyhow!("cannot reach {shown}: {error:#}\nhint: {hint}"));
             }
-            std::thread::sleep(Duration::from_millis(250 << tries));
         }
     }
 
-    fn get_once(&self, url: &Url, plain: &str, login: Option<&(String, String)>) -> Result<Answer> {
+    fn request_once(&self, method: Method, url: &Url, headers: &[(&str, &str)]) -> Result<Answer> {
         let host = url.host_str().unwrap_or_default();
         let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
         let insecure =
             self.settings.insecure_hosts.iter().any(|trusted| *trusted == host || *trusted == with_port);
-        let mut request =
-            self.agents.get(&insecure, || self.agent(insecure))?.get(plain).header("Accept", ACCEPT);
-        if let Some((user, password)) = login {
+        // reqwest moves a URL's login into a header.
+        let mut request = self.agents.get(&insecure, || self.agent(insecure))?.request(method, url.clone());
+        if let Some((user, password)) = self.settings.login(host).filter(|_| !url.authority().contains('@')) {
             request = request.basic_auth(user, Some(password));
         }
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let response = request.send().map_err(reqwest::Error::without_url)?;
-        if !response.status().is_success() {
-            return Ok(Answer::Status(response.status().as_u16()));
+        let mut answer = Answer {
+            status: response.status().as_u16(),
+            url: response.url().clone(),
+            headers: response.headers().clone(),
+            body: Vec::new(),
+        };
+        // A server that ignores a range sends the whole file, which is left unread.
+        if answer.status == if headers.iter().any(|(name, _)| *name == "Range") { 206 } else { 200 } {
+            let size = response.take(MAX_BODY_BYTES + 1).read_to_end(&mut answer.body)?;
+            ensure!(size as u64 <= MAX_BODY_BYTES, "its answer is over {} MiB", MAX_BODY_BYTES >> 20);
         }
-        let (base, mut body) = (response.url().clone(), Vec::new());
-        response.take(MAX_BODY_BYTES + 1).read_to_end(&mut body)?;
-        ensure!(body.len() as u64 <= MAX_BODY_BYTES, "its answer is over {} MiB", MAX_BODY_BYTES >> 20);
-        Ok(Answer::Body(base, body))
+        Ok(answer)
     }
 
     fn agent(&self, insecure: bool) -> Result<Agent> {
@@ -156,15 +156,11 @@ impl Client {
     }
 }
 
-fn local_files(page: &Url) -> std::io::Result<Vec<ListedFile>> {
-    let path = page.to_file_path().map_err(|()| std::io::ErrorKind::InvalidInput)?;
-    if let Some(file) = [path.clone(), path.join("index.html")].into_iter().find(|file| file.is_file()) {
-        let base = Url::from_file_path(&file).map_err(|()| std::io::ErrorKind::InvalidInput)?;
-        return Ok(listing::files(&String::from_utf8_lossy(&std::fs::read(file)?), &base));
+/// False if the run is stopping.
+fn sleep(time: Duration) -> bool {
+    let began = Instant::now();
+    while began.elapsed() < time && !interrupt::stopping() {
+        std::thread::sleep(Duration::from_millis(50));
     }
-    if !path.exists() {
-        return Ok(Vec::new());
-    }
-    let urls = std::fs::read_dir(path)?.filter_map(|entry| Url::from_file_path(entry.ok()?.path()).ok());
-    Ok(urls.map(|url| ListedFile { url, yanked: false }).collect())
+    !interrupt::stopping()
 }

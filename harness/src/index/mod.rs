@@ -1,9 +1,17 @@
-//! Package indexes as the host reaches them: its settings, and the listing of a package's files.
+//! Package indexes as the host reaches them: its settings, their pages, and what is known of their files.
 
 mod client;
+mod files;
 mod listing;
+mod notes;
+mod order;
+mod pages;
 mod settings;
 
-pub use client::Client;
-pub use listing::{file_name, file_version};
+pub use client::{Client, with_login_of};
+pub use files::{Download, RemoteFile};
+pub use listing::{ListedFile, file_name, file_version};
+pub use notes::Note;
+pub use order::newness;
+pub use pages::{BUCKETS, Listing};
 pub use settings::{HostSettings, PYPI};

@@ -113,10 +113,14 @@ impl HostSettings {
             netrc: read(&variable("NETRC").map_or(home.join(".netrc"), PathBuf::from)),
             index: words("index-url").find_map(index_url),
             extra_indexes: indexes("extra-index-url", false).chain(indexes("find-links", true)).collect(),
-            no_index: words("no-index")
-                .any(|word| ["1", "true", "yes", "on"].contains(&&*word.to_ascii_lowercase())),
+            no_index: words("no-index").any(is_yes),
             insecure_hosts: words("trusted-host").map(str::to_owned).collect(),
         }
+    }
+
+    /// Whether only what is cached may be used.
+    pub fn is_offline(&self) -> bool {
+        self.uv.get("UV_OFFLINE").is_some_and(|value| is_yes(value))
     }
 
     /// The index of last resort for a matrix, unless it or the host allows none.
@@ -153,6 +157,10 @@ impl HostSettings {
         let words: Vec<&str> = self.netrc.iter().flat_map(|netrc| netrc.split_whitespace()).collect();
         words.windows(2).filter(|pair| pair[0] == "password").for_each(|pair| secrets.add(pair[1]));
     }
+}
+
+fn is_yes(word: &str) -> bool {
+    ["1", "true", "t", "yes", "y", "on"].contains(&&*word.to_ascii_lowercase())
 }
 
 /// A URL, perhaps as uv's `name=URL`, or a path. Like pip, this passes over a missing folder.

@@ -177,7 +177,13 @@ impl<'a> Asking<'a> {
 }
 
 impl Lookup for Asking<'_> {
-    fn releases(&self, package: &str, index: Option<&Index>, install: &Install) -> Result<Vec<Version>> {
+    fn releases(
+        &self,
+        package: &str,
+        index: Option<&Index>,
+        install: &Install,
+        pythons: &[String],
+    ) -> Result<Vec<Version>> {
         let question =
             index.map_or(package.to_owned(), |index| format!("{package} at {}", self.places.url(&index.url)));
         if let Some(lock) = self.lock {
@@ -185,7 +191,7 @@ impl Lookup for Asking<'_> {
             let versions = known.and_then(|known| known.iter().map(|version| version.parse().ok()).collect());
             return versions.ok_or_else(|| lacking(&format!("the releases of {question}")));
         }
-        let mut versions = self.world.releases(package, index, install)?;
+        let mut versions = self.world.releases(package, index, install, pythons)?;
         versions.sort();
         versions.dedup();
         self.notes.borrow_mut().releases.insert(question, versions.iter().map(Version::to_string).collect());

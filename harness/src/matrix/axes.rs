@@ -145,7 +145,7 @@ fn put_in_order(kind: AxisKind, values: &mut [Value]) -> usize {
         AxisKind::Image | AxisKind::Custom if has_image(value) => 0,
         _ => UNORDERED,
     };
-    values.sort_by(|a, b| (rank(a), &a.version).cmp(&(rank(b), &b.version)));
+    values.sort_by_cached_key(|value| (rank(value), value.version.as_ref().map(crate::index::newness)));
     values.iter().filter(|value| rank(value) != UNORDERED).count()
 }
 

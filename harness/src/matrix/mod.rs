@@ -91,11 +91,13 @@ pub struct Settings {
 /// The two things a matrix can ask of the world before it is planned.
 pub trait Lookup {
     /// Every release of a package: on `index` if given, else wherever `install` looks.
+    /// With `pythons`, only those that one of them can install.
     fn releases(
         &self,
         package: &str,
         index: Option<&Index>,
         install: &Install,
+        pythons: &[String],
     ) -> anyhow::Result<Vec<pep440_rs::Version>>;
 
     /// The targets that `gfx = "host"` stands for.

@@ -256,7 +256,7 @@ fn releases(
     }
     let mut all = BTreeSet::new();
     for index in &indexes {
-        all.extend(context.lookup.releases(package, index.as_ref(), context.install)?);
+        all.extend(context.lookup.releases(package, index.as_ref(), context.install, context.pythons)?);
     }
     let wanted = |version: &&Version| range.contains(version) && (pre || !version.any_prerelease());
     let found: BTreeSet<Version> = all.iter().filter(wanted).cloned().collect();
@@ -265,7 +265,8 @@ fn releases(
             (Some(oldest), Some(newest)) => {
                 format!("the index has {oldest} to {newest}; `pre = true` takes pre-releases too")
             }
-            _ => "the index has no such package; check its name, the index and the gfx axis".to_owned(),
+            _ => "the index has no such package; check its name, the index and the gfx and python axes"
+                .to_owned(),
         };
         return Err(node.error(&format!("no release of {package} is in this range")).hint(hint).into());
     }

@@ -21,6 +21,8 @@ pub struct Context<'a> {
     pub indexes: &'a Indexes,
     pub lookup: &'a dyn Lookup,
     pub install: &'a Install,
+    /// Every Python that a cell can have; empty if one is left to an image.
+    pub pythons: &'a [String],
     /// The matrix's `[container]`, which a value's own adds to.
     pub container: &'a crate::spec::Container,
 }
@@ -43,7 +45,8 @@ pub fn matrix(
     let (install, base) = top.read("install", |node| sections::install(node, indexes))?.unwrap_or_default();
     let container = top.read("container", |node| sections::container(node, &Default::default()))?;
     let container = container.unwrap_or_default();
-    let context = Context { targets, indexes, lookup, install: &install, container: &container };
+    let pythons = &pythons(top.get("axes"), top.get("include"));
+    let context = Context { targets, indexes, lookup, pythons, install: &install, container: &container };
 
     let mut written = match top.get("axes") {
         Some(node) => axes::all(node, &context)?,
@@ -90,6 +93,17 @@ pub fn matrix(
         families: families.collect(),
         secrets,
     })
+}
+
+/// A value that is wrong is reported when its axis is read.
+fn pythons(axes: Option<Node>, include: Option<Node>) -> Vec<String> {
+    fn python_of(node: Node) -> Option<Node> {
+        Some(Node { value: node.value.get_ref().get("python")?, ..node })
+    }
+    let Some(axis) = axes.and_then(python_of) else { return Vec::new() };
+    let single = include.into_iter().flat_map(Node::items).filter_map(python_of);
+    let written = axis.items().into_iter().chain(single);
+    written.filter_map(|node| Some(super::settings::python(node).ok()?.0)).collect()
 }
 
 fn syntax_error(file: &File, error: &toml::de::Error) -> crate::exit::BadInput {

@@ -10,7 +10,13 @@ use crate::spec::{CellSpec, Source};
 struct Fixed;
 
 impl Lookup for Fixed {
-    fn releases(&self, _: &str, _: Option<&Index>, _: &Install) -> anyhow::Result<Vec<pep440_rs::Version>> {
+    fn releases(
+        &self,
+        _: &str,
+        _: Option<&Index>,
+        _: &Install,
+        _: &[String],
+    ) -> anyhow::Result<Vec<pep440_rs::Version>> {
         Ok(["1.10.0", "0.8.0", "1.0.2", "1.4.0rc1", "1.3.0", "1.3.0"]
             .map(|text| text.parse().unwrap())
             .into())

@@ -5,6 +5,7 @@ use pep440_rs::Version;
 use super::Searcher;
 use super::cells::{Axis, Cells, Effect, Value};
 use crate::blame::Point;
+use crate::index::newness;
 use crate::model::{Environment, Image, Origin, Package};
 use crate::spec::{EnvironmentSpec, ImageSpec, PackageSpec, Source};
 
@@ -74,21 +75,24 @@ pub fn package(
     };
     let Some((from, to)) = release(good).zip(release(bad)) else { return Moved { axis, good: 0, bad: 1 } };
 
-    let (oldest, newest) = (Ord::min(&from, &to), Ord::max(&from, &to));
+    let (oldest, newest) = if newness(&from) < newness(&to) { (&from, &to) } else { (&to, &from) };
     let takes_pre = written.pre || spec.install.pre || from.any_prerelease() || to.any_prerelease();
     let mut between =
-        searcher.lookup.releases(name, written.index.as_ref(), &spec.install).unwrap_or_else(|error| {
+        searcher.lookup.releases(name, written.index.as_ref(), &spec.install, &[]).unwrap_or_else(|error| {
             let error = searcher.runner.secrets.redact(&format!("{error:#}"));
             notes.push(format!(
                 "The releases of {name} between {oldest} and {newest} could not be listed: {error}"
             ));
             Vec::new()
         });
-    between
-        .retain(|release| oldest < release && release < newest && (takes_pre || !release.any_prerelease()));
-    between.sort();
+    between.retain(|release| {
+        newness(oldest) < newness(release)
+            && newness(release) < newness(newest)
+            && (takes_pre || !release.any_prerelease())
+    });
+    between.sort_by_cached_key(newness);
     between.dedup();
-    let (last, is_upgrade) = (between.len() + 1, from < to);
+    let (last, is_upgrade) = (between.len() + 1, newness(&from) < newness(&to));
     if !is_upgrade {
         axis.values.reverse();
     }

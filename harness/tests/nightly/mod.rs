@@ -56,11 +56,13 @@ fn app(version: &str) -> Wheel {
 }
 
 /// The pinned uv in the tests' shared cache, so that a test with a cache of its own need not fetch it.
-fn uv() -> &'static std::path::Path {
+pub fn uv() -> &'static std::path::Path {
     static FOUND: std::sync::OnceLock<std::path::PathBuf> = std::sync::OnceLock::new();
     FOUND.get_or_init(|| {
         Site::new(LATEST).project.run("lock m.toml --engine local").exits(0);
         let tools = std::fs::read_dir(concat!(env!("CARGO_TARGET_TMPDIR"), "/cache/tools")).unwrap();
-        tools.map(|tool| tool.unwrap().path().join("uv")).filter(|uv| uv.exists()).max().unwrap()
+        // Other tests put a uv of their own there, in a folder whose name has no version.
+        let is_pinned = |uv: &std::path::PathBuf| uv.exists() && uv.parent().unwrap().extension().is_some();
+        tools.map(|tool| tool.unwrap().path().join("uv")).filter(is_pinned).max().unwrap()
     })
 }

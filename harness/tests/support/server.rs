@@ -1,5 +1,6 @@
 //! Serves a folder on loopback, with listings, as a package index does.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
@@ -10,10 +11,23 @@ pub enum Answer {
     /// Normally, and lets the client keep the answer for a day.
     WithMaxAge,
     Status(u16),
+    /// A 429 that asks the client to wait for so many seconds.
+    RetryAfter(u64),
+    /// Normally, and with what these say.
+    With(Abilities),
     /// Keeps the connection open and says nothing, until the client gives up.
     Hang,
     /// Announces the whole body and sends half.
     CutShort,
+}
+
+/// What a plain `Answer::Normally` lacks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Abilities {
+    pub etags: bool,
+    pub dates: bool,
+    pub ranges: bool,
+    pub max_age: bool,
 }
 
 /// Gets the request's line and headers.
@@ -23,6 +37,8 @@ pub struct Server {
     /// With no slash at its end.
     pub url: String,
     requests: Arc<Mutex<Vec<String>>>,
+    /// The path of each answer that began to send a whole body.
+    sent: Arc<Mutex<Vec<String>>>,
     policy: Arc<Mutex<Policy>>,
 }
 
@@ -32,18 +48,20 @@ impl Server {
         let server = Server {
             url: format!("http://{}", listener.local_addr().unwrap()),
             requests: Arc::default(),
+            sent: Arc::default(),
             policy: Arc::new(Mutex::new(Box::new(|_| Answer::Normally))),
         };
-        let (requests, policy) = (server.requests.clone(), server.policy.clone());
+        let (requests, policy, sent) = (server.requests.clone(), server.policy.clone(), server.sent.clone());
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let (folder, requests, policy) = (folder.clone(), requests.clone(), policy.clone());
+                let sent = sent.clone();
                 std::thread::spawn(move || {
                     let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                     let head = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
                     let answer = policy.lock().unwrap()(&head);
                     requests.lock().unwrap().push(head.clone());
-                    let _ = respond(stream, &folder, &head, answer);
+                    let _ = respond(stream, &folder, &head, answer, &sent);
                 });
             }
         });
@@ -54,30 +72,56 @@ impl Server {
         *self.policy.lock().unwrap() = Box::new(policy);
     }
 
+    /// How often a page or file whose path ends so was sent whole.
+    pub fn times_sent(&self, path_end: &str) -> usize {
+        self.sent.lock().unwrap().iter().filter(|path| path.ends_with(path_end)).count()
+    }
+
     pub fn requests(&self) -> Vec<String> {
         self.requests.lock().unwrap().clone()
     }
 }
 
-fn respond(mut stream: TcpStream, folder: &Path, head: &str, answer: Answer) -> std::io::Result<()> {
+fn respond(
+    mut stream: TcpStream,
+    folder: &Path,
+    head: &str,
+    answer: Answer,
+    sent: &Mutex<Vec<String>>,
+) -> std::io::Result<()> {
     let target = head.split(' ').nth(1).unwrap_or("/");
     // A client that takes this server for its proxy sends the whole URL.
     let target = target.strip_prefix("http://").map_or(target, |rest| &rest[rest.find('/').unwrap_or(0)..]);
     let target = percent_encoding::percent_decode_str(target).decode_utf8_lossy();
     let path = folder.join(target.trim_start_matches('/'));
     let page = path.join("index.html");
-    let (status, kind, body) = match answer {
+    let (mut status, kind, mut body) = match answer {
         Answer::Hang => return std::io::copy(&mut stream, &mut std::io::sink()).map(drop),
         Answer::Status(status) => (status, "text/plain", Vec::new()),
+        Answer::RetryAfter(_) => (429, "text/plain", Vec::new()),
         _ if page.is_file() => (200, "text/html", std::fs::read(&page)?),
         _ if path.is_dir() => (200, "text/html", listing(&path).into_bytes()),
         _ if path.is_file() => (200, "application/octet-stream", std::fs::read(&path)?),
         _ => (404, "text/plain", Vec::new()),
     };
-    let caching = if matches!(answer, Answer::WithMaxAge) { "Cache-Control: max-age=86400\r\n" } else { "" };
+    let mut headers = String::new();
+    match answer {
+        Answer::WithMaxAge | Answer::With(Abilities { max_age: true, .. }) => {
+            headers += "Cache-Control: max-age=86400\r\n"
+        }
+        Answer::RetryAfter(seconds) => headers += &format!("Retry-After: {seconds}\r\n"),
+        _ => {}
+    }
+    if let (Answer::With(abilities), 200) = (&answer, status) {
+        let file = if page.is_file() { &page } else { &path };
+        status = use_abilities(*abilities, head, file, &mut headers, &mut body);
+    }
+    if status == 200 && head.starts_with("GET") {
+        sent.lock().unwrap().push(target.into_owned());
+    }
     write!(
         stream,
-        "HTTP/1.1 {status} X\r\n{caching}Content-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        "HTTP/1.1 {status} X\r\n{headers}Content-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
         body.len()
     )?;
     let sent = match answer {
@@ -86,6 +130,46 @@ fn respond(mut stream: TcpStream, folder: &Path, head: &str, answer: Answer) -> 
         _ => body.len(),
     };
     stream.write_all(&body[..sent])
+}
+
+/// Returns the status.
+fn use_abilities(
+    abilities: Abilities,
+    head: &str,
+    file: &Path,
+    headers: &mut String,
+    body: &mut Vec<u8>,
+) -> u16 {
+    let asked = |name: &str| {
+        let mut pairs = head.lines().filter_map(|line| line.split_once(": "));
+        pairs.find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    };
+    let etag = format!("\"{:x}\"", BuildHasherDefault::<DefaultHasher>::new().hash_one(&*body));
+    let modified = jiff::Timestamp::try_from(file.metadata().unwrap().modified().unwrap()).unwrap();
+    let date = jiff::fmt::rfc2822::DateTimePrinter::new().timestamp_to_rfc9110_string(&modified).unwrap();
+    let validators = [
+        (abilities.etags, "ETag", "If-None-Match", etag),
+        (abilities.dates && file.is_file(), "Last-Modified", "If-Modified-Since", date),
+    ];
+    for (_, name, condition, value) in validators.into_iter().filter(|(is_given, ..)| *is_given) {
+        *headers += &format!("{name}: {value}\r\n");
+        if asked(condition) == Some(&value) {
+            body.clear();
+            return 304;
+        }
+    }
+    if !abilities.ranges {
+        return 200;
+    }
+    *headers += "Accept-Ranges: bytes\r\n";
+    let Some((first, last)) = asked("Range").and_then(|range| range.strip_prefix("bytes=")?.split_once('-'))
+    else {
+        return 200;
+    };
+    let (first, last): (usize, usize) = (first.parse().unwrap(), last.parse().unwrap());
+    *headers += &format!("Content-Range: bytes {first}-{last}/{}\r\n", body.len());
+    *body = body[first..=last].to_vec();
+    206
 }
 
 fn listing(folder: &Path) -> String {
