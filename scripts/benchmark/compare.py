@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator
 
+import reuse
 from contenders import Bare, Contender, Dockerfiles, Gfxmatrix, Nox, Tools, Tox
 from workloads import GENESIS, SMALL, Workload
 
@@ -139,6 +140,10 @@ class Bench:
                 used <= 1.15 * distinct,
             )
 
+    def reuse(self) -> None:
+        for counted in reuse.rows(self.tools.gfxmatrix, self.tools.peers / "uv"):
+            row(*counted)
+
     def scale(self) -> None:
         with self.enter([Gfxmatrix], SMALL) as (ours,):
             peaks: dict[str, float] = {}
@@ -176,6 +181,7 @@ class Bench:
 
 def main() -> None:
     whole = {"small": Bench.small, "gpu": Bench.gpu, "genesis": Bench.genesis, "scale": Bench.scale}
+    whole["reuse"] = Bench.reuse
     parts = {**whole, "warm": Bench.warm}
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("gfxmatrix", "peers", "work"):
