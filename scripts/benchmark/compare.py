@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Callable, Iterator
 
 import reuse
-import reuse
 from contenders import Bare, Contender, Dockerfiles, Gfxmatrix, Nox, Tools, Tox
 from workloads import GENESIS, SMALL, Workload
 
@@ -123,10 +122,6 @@ class Bench:
                 own <= 1.1 * alone,
             )
 
-    def counts(self) -> None:
-        for cells in reuse.rows(self.tools.gfxmatrix, self.tools.peers / "uv"):
-            row(*cells)
-
     def genesis(self) -> None:
         with self.enter([Gfxmatrix, Tox], GENESIS) as both:
             for one in both:
@@ -185,13 +180,7 @@ class Bench:
 
 
 def main() -> None:
-    whole = {
-        "small": Bench.small,
-        "gpu": Bench.gpu,
-        "counts": Bench.counts,
-        "genesis": Bench.genesis,
-        "scale": Bench.scale,
-    }
+    whole = {"small": Bench.small, "gpu": Bench.gpu, "genesis": Bench.genesis, "scale": Bench.scale}
     whole["reuse"] = Bench.reuse
     parts = {**whole, "warm": Bench.warm}
     parser = argparse.ArgumentParser(description=__doc__)
