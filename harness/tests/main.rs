@@ -24,6 +24,7 @@ mod nightly;
 mod plan;
 mod probes;
 mod real_wheels;
+mod released;
 mod repro;
 mod reuse;
 mod rocm_setup;
