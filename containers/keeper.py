@@ -1,6 +1,6 @@
 """Reads an engine's host's GPUs, and holds their leases for a harness elsewhere. Passed with `python -c`.
 
-The snapshot is that of harness/src/gpu/sysfs.rs, and the lock files are those of gpu/lease.rs.
+The snapshot is that of the harness's gpu/sysfs.rs, and the lock files are those of gpu/lease.rs.
 Requests are JSON lines on stdin. When it closes or falls silent, the leases end with this process.
 """
 

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use gfxmatrix::internals::site::{self as model, Input, Package, Rules, RunRecord, digest, write};
+use gfxmatrix::internals::site::{Input, Package, Rules, RunRecord, digest, domain, util, write};
 
 const NIGHTS: u32 = 90;
 const PACKAGES_PER_ENVIRONMENT: usize = 100;

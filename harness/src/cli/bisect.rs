@@ -8,12 +8,16 @@ use super::options::{StoreArgs, axis_and_value};
 use super::output;
 use super::report::OutputArgs;
 use super::session::{EngineArgs, Session, World, new_run_info};
-use crate::exit::{BadInput, Exit};
-use crate::matrix::{Matrix, Point};
-use crate::model::{Search, digest};
-use crate::search::{self, Searcher};
+use crate::domain::exit::Exit;
+use crate::domain::matrix::{Matrix, Point};
+use crate::domain::model::Search;
+use crate::domain::plan;
+use crate::report;
 use crate::store::{Purpose, Run};
-use crate::{interrupt, plan, report};
+use crate::util::digest::digest;
+use crate::util::error::BadInput;
+use crate::util::interrupt;
+use crate::workflow::search::{self, Searcher};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -116,7 +120,7 @@ fn cell(
         return Err(BadInput::new(format!("{flag} does not give the value of {}{more}", names.join(", ")))
             .hint(format!(
                 "each axis with several values needs one, such as {flag} {}",
-                crate::shell::quote(&example)
+                crate::util::shell_words::quote(&example)
             )));
     }
     if matrix.is_excluded(&point) && !matrix.included.contains(&point) {

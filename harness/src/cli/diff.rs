@@ -7,11 +7,12 @@ use anyhow::Result;
 use super::news::{self, FailOn};
 use super::options::StoreArgs;
 use super::output;
-use crate::diff::Nights;
-use crate::exit::{BadInput, Exit};
-use crate::merge;
-use crate::model::RunRecord;
+use crate::domain::change::Nights;
+use crate::domain::exit::Exit;
+use crate::domain::model::RunRecord;
 use crate::store::{Purpose, Run, Store};
+use crate::util::error::BadInput;
+use crate::workflow::merge;
 
 #[derive(clap::Args)]
 pub struct Args {

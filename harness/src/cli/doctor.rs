@@ -7,15 +7,16 @@ use anyhow::Result;
 use super::options::StoreArgs;
 use super::output;
 use super::session::{EngineArgs, EngineKind, World};
-use crate::doctor::{self, Check, Status};
-use crate::engine::Gpus;
-use crate::exit::{BadInput, Exit};
-use crate::matrix::Matrix;
-use crate::plan;
-use crate::runtime::docker::Pull;
-use crate::runtime::local::cache_dir;
-use crate::secrets::Secrets;
-use crate::spec::CellSpec;
+use crate::domain::exit::Exit;
+use crate::domain::matrix::Matrix;
+use crate::domain::plan;
+use crate::domain::spec::CellSpec;
+use crate::execution::runtime::docker::Pull;
+use crate::execution::runtime::local::cache_dir;
+use crate::execution::scheduler::Gpus;
+use crate::util::error::BadInput;
+use crate::util::secrets::Secrets;
+use crate::workflow::doctor::{self, Check, Status};
 
 /// Past this many cells, a sample that holds every value stands for them.
 const MAX_CELLS: f64 = 10_000.0;
@@ -35,7 +36,7 @@ pub struct Args {
 
 pub fn execute(mut args: Args) -> Result<Exit> {
     args.engine.pull = Pull::Never;
-    crate::interrupt::listen()?;
+    crate::util::interrupt::listen()?;
     let world = World::new(&args.engine);
     let mut checks = Vec::new();
     let (cells, secrets) = match args.matrix.as_deref().map(|path| cells_of(path, &world)).transpose() {
@@ -80,7 +81,7 @@ pub fn execute(mut args: Args) -> Result<Exit> {
     if !is_unread {
         checks.extend(doctor::check_indexes(world.index(), &cells));
     }
-    anyhow::ensure!(!crate::interrupt::requested(), "interrupted");
+    anyhow::ensure!(!crate::util::interrupt::requested(), "interrupted");
     checks.iter_mut().for_each(|check| check.found = secrets.redact(&check.found));
 
     let ready = checks.iter().all(|check| check.status != Status::Failed);

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::output;
-use crate::exit::{BadInput, Exit};
-use crate::explain::{Diagnosis, Excerpt, Kind, Rules};
-use crate::input;
+use crate::domain::diagnosis::{Diagnosis, Excerpt, Kind, Rules};
+use crate::domain::exit::Exit;
+use crate::util::error::BadInput;
+use crate::util::input;
 
 const PART_BYTES: u64 = 2 << 20;
 const MAX_LOG_BYTES: u64 = 2 << 30;

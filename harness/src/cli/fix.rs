@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::bisect::SearchArgs;
 use super::session::World;
-use crate::exit::Exit;
-use crate::knowledge::workarounds::Workarounds;
-use crate::matrix::Matrix;
-use crate::search;
+use crate::domain::exit::Exit;
+use crate::domain::knowledge::workarounds::Workarounds;
+use crate::domain::matrix::Matrix;
+use crate::workflow::search;
 
 pub fn execute(args: SearchArgs) -> Result<Exit> {
     let world = World::new(&args.engine);

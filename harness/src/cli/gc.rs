@@ -9,14 +9,14 @@ use serde_json::json;
 use super::options::StoreArgs;
 use super::output;
 use super::session::{EngineArgs, World};
-use crate::exit::Exit;
-use crate::gc::{self, Freed};
+use crate::domain::exit::Exit;
 use crate::store::{Retention, Store};
+use crate::workflow::gc::{self, Freed};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Hold the engine's cache to this size, such as 100G; what was used longest ago goes first
-    #[arg(long, value_name = "SIZE", value_parser = crate::units::bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::util::units::bytes)]
     max_size: Option<u64>,
     /// Keep only this much of each matrix's history in the store: N runs, or an age such as 90d
     #[arg(long, value_name = "N|AGE")]

@@ -7,13 +7,13 @@ use anyhow::{Result, anyhow};
 
 use super::output;
 use super::session::{EngineArgs, EngineKind};
-use crate::engine::{Gpus, Machine, Pool};
-use crate::environment::Provisioner;
-use crate::index::Client;
-use crate::runtime::Runtime;
-use crate::runtime::docker::{self, Docker, Endpoint};
-use crate::runtime::local::Local;
-use crate::secrets::Secrets;
+use crate::execution::index::Client;
+use crate::execution::install::Provisioner;
+use crate::execution::runtime::Runtime;
+use crate::execution::runtime::docker::{self, Docker, Endpoint};
+use crate::execution::runtime::local::Local;
+use crate::execution::scheduler::{Gpus, Machine, Pool};
+use crate::util::secrets::Secrets;
 
 struct Reached {
     runtime: Box<dyn Runtime>,
@@ -88,7 +88,9 @@ impl Hosts {
     pub fn reach(args: &EngineArgs) -> Result<Hosts> {
         if args.engine == EngineKind::Slurm {
             let hint = "use --engine docker or local, under `srun` if it needs a node";
-            return Err(crate::exit::BadInput::new("this command submits no Slurm jobs").hint(hint).into());
+            return Err(crate::util::error::BadInput::new("this command submits no Slurm jobs")
+                .hint(hint)
+                .into());
         }
         if args.engine == EngineKind::Local {
             let gpus = Gpus::of_this_machine(&args.simulate, args.cells_per_gpu);

@@ -10,14 +10,16 @@ use serde::Serialize;
 
 use super::output;
 use super::session::new_run_info;
-use crate::exit::{BadInput, Exit};
-use crate::explain::Rules;
-use crate::import::{Draft, Report};
-use crate::knowledge::targets::Targets;
-use crate::matrix::{Axis, Lookup, Matrix, Point};
-use crate::spec::{Index, Install};
+use crate::domain::diagnosis::Rules;
+use crate::domain::exit::Exit;
+use crate::domain::knowledge::targets::Targets;
+use crate::domain::matrix::{Axis, Lookup, Matrix, Point};
+use crate::domain::plan;
+use crate::domain::spec::{Index, Install};
+use crate::intake::import::{Draft, Report};
 use crate::store::{Entry, Purpose, Store};
-use crate::{input, plan};
+use crate::util::error::BadInput;
+use crate::util::input;
 
 const MAX_REPORT_BYTES: u64 = 8 << 20;
 
@@ -138,7 +140,7 @@ fn save(report: &Report, targets: &Targets, out: &Path, force: bool) -> anyhow::
     let folder = matrix.parent().unwrap_or(Path::new(""));
     let stem =
         out.file_stem().filter(|_| names_file).map(|stem| format!("{}-", stem.display())).unwrap_or_default();
-    let name = |(index, script): (usize, &crate::import::Script)| match index {
+    let name = |(index, script): (usize, &crate::intake::import::Script)| match index {
         0 => format!("{stem}reported.{}", script.extension),
         _ => format!("{stem}reported-{}.{}", index + 1, script.extension),
     };

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::output;
-use crate::exit::{BadInput, Exit};
+use crate::domain::exit::Exit;
+use crate::util::error::BadInput;
 
 const FIRST_MATRIX: &str = include_str!("../../data/first-matrix.toml");
 const SCHEMA: &str = include_str!("../../../matrices/matrix.schema.json");
@@ -43,7 +44,7 @@ pub fn execute(args: Args) -> Result<Exit> {
             let path = path.to_string_lossy();
             output::message(format_args!(
                 "wrote {path}\nnext: gfxmatrix run {} --out report",
-                crate::shell::quote(&path)
+                crate::util::shell_words::quote(&path)
             ));
             Ok(Exit::Success)
         }

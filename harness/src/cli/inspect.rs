@@ -10,12 +10,13 @@ use super::options::StoreArgs;
 use super::output;
 use super::session::{EngineArgs, World};
 use super::stored_cell::StoredCell;
-use crate::exit::{BadInput, Exit};
-use crate::inspect::environment::{EnvironmentScanner, sought_target};
-use crate::inspect::{self, Library, Scan, Support, TargetId};
-use crate::knowledge::targets::{Targets, is_target_name};
-use crate::secrets::Secrets;
-use crate::spec::ImageSpec;
+use crate::domain::exit::Exit;
+use crate::domain::knowledge::targets::{Targets, is_target_name};
+use crate::domain::spec::ImageSpec;
+use crate::intake::inspect::environment::{EnvironmentScanner, sought_target};
+use crate::intake::inspect::{self, Library, Scan, Support, TargetId};
+use crate::util::error::BadInput;
+use crate::util::secrets::Secrets;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("subject").required(true)))]
@@ -74,7 +75,7 @@ pub fn execute(args: Args) -> anyhow::Result<Exit> {
 }
 
 fn scan_image(name: &str, engine: &EngineArgs, table: &Targets) -> anyhow::Result<Scan> {
-    crate::interrupt::listen()?;
+    crate::util::interrupt::listen()?;
     let world = World::new(engine);
     let machine = engine.machine(world.index(), &world.secrets(Secrets::default()))?;
     let (runtime, spec) = (&machine.main.runtime, ImageSpec::Named(name.to_owned()));

@@ -9,19 +9,22 @@ use rayon::prelude::*;
 use super::options::Selection;
 use super::output;
 use super::session::{EngineArgs, World};
-use crate::exit::{BadInput, Exit};
-use crate::lock::{Asking, Lock, Places};
-use crate::matrix::Matrix;
-use crate::model::{Environment, Unresolved, digest};
-use crate::runtime::Unsuitable;
-use crate::spec::CellSpec;
-use crate::{interrupt, plan};
+use crate::domain::exit::Exit;
+use crate::domain::matrix::Matrix;
+use crate::domain::model::{Environment, Unresolved};
+use crate::domain::plan;
+use crate::domain::spec::CellSpec;
+use crate::execution::runtime::Unsuitable;
+use crate::util::digest::digest;
+use crate::util::error::BadInput;
+use crate::util::interrupt;
+use crate::workflow::lock::{Asking, Lock, Places};
 
 #[derive(clap::Args)]
 pub struct Args {
     matrix: PathBuf,
     /// The file to write, which `run --lock` replays
-    #[arg(long, value_name = "FILE", default_value = crate::lock::FILE)]
+    #[arg(long, value_name = "FILE", default_value = crate::workflow::lock::FILE)]
     out: PathBuf,
     #[command(flatten)]
     selection: Selection,

@@ -7,10 +7,10 @@ use anyhow::Result;
 use super::options::StoreArgs;
 use super::output;
 use super::report::OutputArgs;
-use crate::exit::Exit;
-use crate::explain::Rules;
-use crate::merge::{self, Change};
+use crate::domain::diagnosis::Rules;
+use crate::domain::exit::Exit;
 use crate::store::Store;
+use crate::workflow::merge::{self, Change};
 
 #[derive(clap::Args)]
 pub struct Args {

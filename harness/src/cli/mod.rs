@@ -31,7 +31,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::exit::Exit;
+use crate::domain::exit::Exit;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -79,7 +79,7 @@ enum Command {
     /// Print a run as Markdown, to paste into a bug report's thread
     Reply(reply::Args),
     /// Run one batch of `--engine slurm` on its node
-    #[command(name = crate::engine::slurm::node::SUBCOMMAND, hide = true)]
+    #[command(name = crate::execution::scheduler::slurm::node::SUBCOMMAND, hide = true)]
     SlurmBatch(slurm::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -124,10 +124,10 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
 /// Runs the command that the process's arguments name, and returns its exit status.
 pub fn run_cli() -> ExitCode {
     let exit = Cli::parse().command.execute().unwrap_or_else(|error| {
-        if crate::interrupt::requested() {
+        if crate::util::interrupt::requested() {
             return Exit::Interrupted as u8;
         }
-        output::message(crate::secrets::redact(&format!("error: {error:#}")));
+        output::message(crate::util::secrets::redact(&format!("error: {error:#}")));
         Exit::of_error(&error) as u8
     });
     ExitCode::from(exit)

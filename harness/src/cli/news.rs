@@ -5,9 +5,9 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::output;
-use crate::diff::{self, Change, Diff};
-use crate::exit::Exit;
-use crate::model::RunRecord;
+use crate::domain::change::{self, Change, Diff};
+use crate::domain::exit::Exit;
+use crate::domain::model::RunRecord;
 use crate::report;
 
 const MAX_LINE_CHARS: usize = 400;
@@ -49,8 +49,8 @@ pub fn shown(diff: &Diff, record: &RunRecord, publish: bool) -> Result<Diff> {
 
 /// Each line starts with a mark of ours, so a log's text cannot pose as a command to a CI runner.
 pub fn text(diff: &Diff) -> String {
-    let mut text = one_line(&diff::headline(diff));
-    for section in diff::sections(diff) {
+    let mut text = one_line(&change::headline(diff));
+    for section in change::sections(diff) {
         text += &format!("\n{}:", section.title);
         for (depth, line) in section.items.iter().flat_map(|item| item.iter().enumerate()) {
             text += &format!("\n{} {}", if depth == 0 { "  -" } else { "    |" }, one_line(line));
@@ -60,8 +60,8 @@ pub fn text(diff: &Diff) -> String {
 }
 
 pub fn markdown(diff: &Diff) -> String {
-    let mut text = format!("## What is new\n\n**{}**\n", report::escape_markdown(&diff::headline(diff)));
-    for section in diff::sections(diff) {
+    let mut text = format!("## What is new\n\n**{}**\n", report::escape_markdown(&change::headline(diff)));
+    for section in change::sections(diff) {
         text += &format!("\n### {}\n\n", section.title);
         for (depth, line) in section.items.iter().flat_map(|item| item.iter().enumerate()) {
             if text.len() > MAX_MARKDOWN_BYTES {

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::exit::BadInput;
-use crate::matrix::{Matrix, Point};
-use crate::plan;
+use crate::domain::matrix::{Matrix, Point};
+use crate::domain::plan;
 use crate::store::{Purpose, Run, Store};
+use crate::util::error::BadInput;
 
 pub fn axis_and_value(text: &str) -> Result<(String, String), String> {
     let (axis, value) = text.split_once('=').ok_or("write it as AXIS=VALUE")?;

@@ -10,10 +10,10 @@ use rayon::prelude::*;
 use super::output;
 use super::run::cells::CellArgs;
 use super::session::{EngineArgs, World};
-use crate::exit::Exit;
-use crate::matrix::{Matrix, Point};
-use crate::model::{AxisKind, CPU};
-use crate::plan;
+use crate::domain::exit::Exit;
+use crate::domain::matrix::{Matrix, Point};
+use crate::domain::model::{AxisKind, CPU};
+use crate::domain::plan;
 
 /// Cells are formatted a block at a time, so that memory does not grow with the text.
 const BLOCK: usize = 8192;
@@ -79,7 +79,9 @@ fn write_cells(
 }
 
 fn write_text(out: &mut dyn Write, matrix: &Matrix, points: &[&Point]) -> std::io::Result<()> {
-    let pair = |axis: &str, value: &str| output::printable(&crate::shell::quote(&format!("{axis}={value}")));
+    let pair = |axis: &str, value: &str| {
+        output::printable(&crate::util::shell_words::quote(&format!("{axis}={value}")))
+    };
     write_cells(out, (matrix, points), pair, |id, pairs| format!("{id}  {}", pairs.join("  ")), "\n")
 }
 

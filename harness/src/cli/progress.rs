@@ -8,9 +8,9 @@ use std::time::Duration;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::output;
-use crate::model::{CellResult, Verdict};
-use crate::runner::{Event, Listener};
-use crate::spec::title;
+use crate::domain::model::{CellResult, Verdict};
+use crate::domain::spec::title;
+use crate::workflow::runner::{Event, Listener};
 
 const TICK: Duration = Duration::from_millis(120);
 
@@ -78,7 +78,7 @@ impl Progress {
         let notes = [
             (result.expected.is_some(), " (expected)"),
             (result.reused, " (unchanged)"),
-            (result.evidence == Some(crate::model::Evidence::Simulated), " (simulated)"),
+            (result.evidence == Some(crate::domain::model::Evidence::Simulated), " (simulated)"),
             (
                 result.verdict == Verdict::Pass && result.wants_gpu() && !result.works_on_gpu(),
                 " (not shown to work on the GPU)",

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::options::StoredRunArgs;
 use super::output;
-use crate::exit::Exit;
-use crate::explain::Rules;
+use crate::domain::diagnosis::Rules;
+use crate::domain::exit::Exit;
 use crate::report;
 use crate::store::Purpose;
 

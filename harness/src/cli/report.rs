@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 
 use super::options::StoredRunArgs;
 use super::output;
-use crate::exit::{BadInput, Exit};
-use crate::explain::Rules;
-use crate::model::RunRecord;
+use crate::domain::diagnosis::Rules;
+use crate::domain::exit::Exit;
+use crate::domain::model::RunRecord;
 use crate::report;
 use crate::store::{Purpose, Run, Store};
+use crate::util::error::BadInput;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,7 +48,7 @@ impl OutputArgs {
     }
 
     pub fn write(&self, store: &Store, run: &Run, record: &RunRecord, rules: &Rules) -> Result<()> {
-        let record = &*crate::search::with_searches(store, run, record)?;
+        let record = &*crate::workflow::search::with_searches(store, run, record)?;
         let record = &*store.with_reported(record)?;
         let input = report::Input {
             record,

@@ -9,9 +9,10 @@ use super::options::StoreArgs;
 use super::output;
 use super::session::EngineArgs;
 use super::stored_cell::StoredCell;
-use crate::exit::{BadInput, Exit};
-use crate::repro::{MARK, Repro};
-use crate::shell::quote;
+use crate::domain::exit::Exit;
+use crate::execution::repro::{MARK, Repro};
+use crate::util::error::BadInput;
+use crate::util::shell_words::quote;
 
 #[derive(clap::Args)]
 pub struct Args {

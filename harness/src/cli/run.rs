@@ -19,14 +19,15 @@ use super::options::{StoreArgs, axis_and_value};
 use super::output;
 use super::report::OutputArgs;
 use super::session::{EngineArgs, Session, World, new_run_info};
-use crate::diff::Nights;
-use crate::exit::Exit;
-use crate::interrupt;
-use crate::lock::{self, Lock};
-use crate::model::{Environment, RunRecord, digest};
-use crate::runner::Request;
-use crate::spec::CellSpec;
+use crate::domain::change::Nights;
+use crate::domain::exit::Exit;
+use crate::domain::model::{Environment, RunRecord};
+use crate::domain::spec::CellSpec;
 use crate::store::{Purpose, Retention, Run};
+use crate::util::digest::digest;
+use crate::util::interrupt;
+use crate::workflow::lock::{self, Lock};
+use crate::workflow::runner::Request;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -185,6 +186,6 @@ fn begin_or_resume(
     for request in requests.iter_mut().filter(|request| request.locked.is_none()) {
         request.locked = locks.get(&request.cell.environment.key()).cloned().flatten();
     }
-    run.info = crate::model::RunInfo { id: run.info.id, started: run.info.started, ..info };
+    run.info = crate::domain::model::RunInfo { id: run.info.id, started: run.info.started, ..info };
     Ok((run, in_progress))
 }

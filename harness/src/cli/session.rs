@@ -10,19 +10,21 @@ use pep440_rs::Version;
 
 use super::hosts::Hosts;
 use super::progress::Progress;
-use crate::engine::{Engine, Gpus, Machine, Pool};
-use crate::exit::BadInput;
-use crate::explain::Rules;
-use crate::index::{Client, HostSettings};
-use crate::knowledge::targets::is_target_name;
-use crate::matrix::{Lookup, Matrix};
-use crate::model::{RunInfo, unique_id};
-use crate::runner::Runner;
-use crate::runtime::docker::Pull;
-use crate::secrets::Secrets;
-use crate::spec::{Index, Install, Program};
+use crate::domain::diagnosis::Rules;
+use crate::domain::knowledge::targets::is_target_name;
+use crate::domain::matrix::{Lookup, Matrix};
+use crate::domain::model::RunInfo;
+use crate::domain::plan;
+use crate::domain::spec::{Index, Install, Program};
+use crate::execution::index::{Client, HostSettings};
+use crate::execution::runtime::docker::Pull;
+use crate::execution::scheduler::{Engine, Gpus, Machine, Pool};
 use crate::store::Store;
-use crate::{interrupt, plan};
+use crate::util::error::BadInput;
+use crate::util::interrupt;
+use crate::util::secrets::Secrets;
+use crate::util::unique::unique_id;
+use crate::workflow::runner::Runner;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum EngineKind {

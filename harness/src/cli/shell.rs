@@ -10,10 +10,10 @@ use super::options::StoreArgs;
 use super::output;
 use super::session::EngineArgs;
 use super::stored_cell::StoredCell;
-use crate::engine::shell::{Shell, ShellInput, Window};
-use crate::repro::is_masked;
-use crate::runtime::Chunk;
-use crate::spec::CellSpec;
+use crate::domain::spec::CellSpec;
+use crate::execution::repro::is_masked;
+use crate::execution::runtime::Chunk;
+use crate::execution::scheduler::shell::{Shell, ShellInput, Window};
 
 /// What a shell reports for a command that SIGPIPE ended.
 const READER_GONE: u8 = 141;

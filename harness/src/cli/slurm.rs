@@ -8,9 +8,9 @@ use clap::ValueEnum;
 
 use super::output;
 use super::session::{EngineArgs, World};
-use crate::engine::slurm::{Site, Slurm, node, podman};
-use crate::exit::Exit;
-use crate::secrets::Secrets;
+use crate::domain::exit::Exit;
+use crate::execution::scheduler::slurm::{Site, Slurm, node, podman};
+use crate::util::secrets::Secrets;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +35,7 @@ pub fn execute(Args { spool, first, start_podman, mut engine }: Args) -> Result<
         let world = World::new(&engine);
         engine.machine(world.index(), &world.secrets(secrets))
     })?;
-    Ok(if crate::interrupt::requested() { Exit::Interrupted } else { Exit::Success })
+    Ok(if crate::util::interrupt::requested() { Exit::Interrupted } else { Exit::Success })
 }
 
 impl EngineArgs {

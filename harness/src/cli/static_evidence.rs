@@ -3,12 +3,12 @@
 use anyhow::{Result, anyhow};
 
 use super::session::{EngineArgs, Session, World};
-use crate::inspect::environment::{EnvironmentScanner, static_support};
-use crate::interrupt;
-use crate::knowledge::targets::{Targets, is_target_name};
-use crate::model::{CellResult, Evidence, Verdict};
-use crate::runner::Request;
+use crate::domain::knowledge::targets::{Targets, is_target_name};
+use crate::domain::model::{CellResult, Evidence, Verdict};
+use crate::intake::inspect::environment::{EnvironmentScanner, static_support};
 use crate::store::Run;
+use crate::util::interrupt;
+use crate::workflow::runner::Request;
 
 /// Each such cell stays `skipped`, whatever is found and whatever goes wrong.
 pub fn add(

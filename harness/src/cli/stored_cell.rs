@@ -6,13 +6,14 @@ use anyhow::{Context, Result, anyhow};
 
 use super::output;
 use super::session::{EngineArgs, EngineKind, World};
-use crate::engine::Machine;
-use crate::environment::{Prepared, Refusal};
-use crate::exit::BadInput;
-use crate::model::{CellResult, Environment};
-use crate::secrets::{MASK, Secrets};
-use crate::spec::{CellSpec, ImageSpec};
+use crate::domain::model::{CellResult, Environment};
+use crate::domain::outcome::Refusal;
+use crate::domain::spec::{CellSpec, ImageSpec};
+use crate::execution::install::Prepared;
+use crate::execution::scheduler::Machine;
 use crate::store::Store;
+use crate::util::error::BadInput;
+use crate::util::secrets::{MASK, Secrets};
 
 pub struct StoredCell {
     pub result: CellResult,
@@ -42,7 +43,7 @@ impl StoredCell {
         if ran_on_host || self.spec.environment.image == ImageSpec::Host {
             engine.engine = EngineKind::Local;
         }
-        crate::interrupt::listen()?;
+        crate::util::interrupt::listen()?;
         let world = World::new(&engine);
         engine.machine(world.index(), &world.secrets(Secrets::default()))
     }

@@ -10,8 +10,8 @@ use super::install::{Recipe, printable};
 use super::stacks::{self, Stack, Standing};
 use super::status::{self, State, Status};
 use super::{Report, text};
-use crate::knowledge::targets::Target;
-use crate::model::{AxisKind, CellResult, Search};
+use crate::domain::knowledge::targets::Target;
+use crate::domain::model::{AxisKind, CellResult, Search};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -13,8 +13,9 @@ use super::folder::Folder;
 use super::status::{State, Status};
 use super::table::{Layout, MAX_EMPTY_ROWS, SQUARES_PER_PAGE};
 use super::{Report, text};
-use crate::knowledge::targets::Target;
-use crate::model::{History, digest};
+use crate::domain::knowledge::targets::Target;
+use crate::domain::model::History;
+use crate::util::digest::digest;
 
 /// Writes `data/NAME.js`. The JSON goes as a string: that parses faster, and a key such as
 /// `__proto__` stays a key.

@@ -14,7 +14,7 @@ use super::hosts::{self, Facts, facts};
 use super::install::{environment_flags, printable};
 use super::status::{self, Status};
 use super::{Report, logs, text};
-use crate::model::{CellResult, DeviceUse, Environment, History, Library, Origin, Package, Stage};
+use crate::domain::model::{CellResult, DeviceUse, Environment, History, Library, Origin, Package, Stage};
 
 pub const RESULTS_PER_FILE: usize = 64;
 pub const ENVIRONMENTS_PER_FILE: usize = 16;

@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use super::status::Status;
 use super::{Report, text};
-use crate::blame::Cause;
-use crate::explain::Rules;
-use crate::model::{CellResult, History, RunRecord, Verdict};
+use crate::domain::blame::Cause;
+use crate::domain::diagnosis::Rules;
+use crate::domain::model::{CellResult, History, RunRecord, Verdict};
 
 #[derive(Debug, Serialize)]
 pub struct Failure {
@@ -85,7 +85,7 @@ pub fn failures(report: &Report, history: &History, signatures: &[String]) -> Ve
         let reasons: BTreeSet<_> = members().filter_map(|cell| cell.expected.as_deref()).collect();
         let real = members().filter(|cell| Status::of(cell).is_real_failure());
         Failure {
-            page: format!("failures/{}.html", crate::model::digest(&cause.signature, 12)),
+            page: format!("failures/{}.html", crate::util::digest::digest(&cause.signature, 12)),
             summary: text::capitalised(&text::sentence(&cause.summary)),
             support: support(cause),
             error: text::sentence(&cause.error),

@@ -8,7 +8,7 @@ use super::failures::Failure;
 use super::folder::Folder;
 use super::status::{State, Status};
 use super::{Report, text};
-use crate::model::digest;
+use crate::util::digest::digest;
 
 pub const GREEN: &str = "#1a7f37";
 const OLIVE: &str = "#6b7a0f";
@@ -47,7 +47,7 @@ pub fn write(report: &Report, answers: &[Answer], failures: &[Failure], folder: 
                 "target": answer.target,
                 "products": answer.products,
                 "outcome": answer.outcome,
-                "stack": answer.stack.iter().cloned().collect::<crate::model::Axes>(),
+                "stack": answer.stack.iter().cloned().collect::<crate::domain::model::Axes>(),
                 "commands": answer.recipe,
                 "date": answer.date,
                 "driver": answer.driver,

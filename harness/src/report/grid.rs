@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Serialize;
 
-use crate::model::{AxisKind, CellResult, RunRecord, UNSET};
+use crate::domain::model::{AxisKind, CellResult, RunRecord, UNSET};
 
 /// Far more than a matrix has; it bounds what a hostile record can cost.
 const MAX_AXES: usize = 256;

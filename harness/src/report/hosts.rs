@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::grid::Grid;
 use super::status::Status;
 use super::text;
-use crate::model::{CellResult, Gpu, Host, RunRecord};
+use crate::domain::model::{CellResult, Gpu, Host, RunRecord};
 
 /// Names and their values, in the order in which they are shown.
 pub type Facts = Vec<(String, String)>;
@@ -22,7 +22,7 @@ pub fn host_name(record: &RunRecord, cell: &CellResult) -> String {
     let shown = text::name(name.or(cell.host.as_ref()).map_or("an unknown host", String::as_str));
     // Outputs that were published apart each have a host-1.
     let shared = record.hosts.values().filter(|host| Some(&host.name) == name).nth(1).is_some();
-    if shared { format!("{shown} ({})", crate::model::digest(&cell.host, 4)) } else { shown }
+    if shared { format!("{shown} ({})", crate::util::digest::digest(&cell.host, 4)) } else { shown }
 }
 
 fn describe_gpu(gpu: &Gpu) -> String {

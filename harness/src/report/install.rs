@@ -7,8 +7,8 @@ use regex::Regex;
 use serde::Serialize;
 
 use super::text::{self, is_unprintable};
-use crate::model::{CellResult, Environment, Image, Origin, Package};
-use crate::spec::{is_apt_package, is_variable_name};
+use crate::domain::model::{CellResult, Environment, Image, Origin, Package};
+use crate::domain::spec::{is_apt_package, is_variable_name};
 
 const FIND_SITE_PACKAGES: &str =
     r#"SITE_PACKAGES=$(python3 -c 'import sysconfig; print(sysconfig.get_path("purelib"))')"#;

@@ -7,7 +7,7 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::status::{State, Status};
 use super::{Report, hosts, terminal, text};
-use crate::model::CellResult;
+use crate::domain::model::CellResult;
 
 /// Sums of longer times could overflow.
 const MAX_SECONDS: f64 = 1e7;

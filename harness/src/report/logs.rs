@@ -13,7 +13,8 @@ use regex::Regex;
 use super::folder::{Folder, is_inside};
 use super::scrub::Scrubber;
 use super::text::is_unprintable;
-use crate::model::{CellResult, digest};
+use crate::domain::model::CellResult;
+use crate::util::digest::digest;
 
 /// Well above the cap that the runner puts on a log.
 const MAX_LOG_BYTES: u64 = 16 << 20;

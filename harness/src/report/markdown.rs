@@ -7,8 +7,8 @@ use super::searches::SearchView;
 use super::status::{self, State, Status};
 use super::table::{Chip, Layout, Square, Table};
 use super::{Report, answers, hosts, terminal, text};
-use crate::model::CellResult;
-use crate::secrets;
+use crate::domain::model::CellResult;
+use crate::util::secrets;
 
 /// GitHub takes a step summary of 1 MiB, and a comment of 65,536 characters.
 const MAX_SUMMARY_BYTES: usize = 600_000;
@@ -287,7 +287,7 @@ fn verified(report: &Report) -> Vec<String> {
     let packages =
         environments.iter().flat_map(|environment| &environment.packages).filter(|package| package.direct);
     let runtimes = || real.iter().map(|cell| &cell.runtime);
-    let library = |library: &crate::model::Library| {
+    let library = |library: &crate::domain::model::Library| {
         let file = library.path.rsplit('/').next().unwrap_or_default();
         format!("{file} {}", library.version.as_deref().unwrap_or("of unknown version"))
     };

@@ -29,10 +29,10 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::blame::{self, Cause};
-use crate::explain::Rules;
-use crate::knowledge::targets::Targets;
-use crate::model::{History, RESULTS_SCHEMA, RunRecord};
+use crate::domain::blame::{self, Cause};
+use crate::domain::diagnosis::Rules;
+use crate::domain::knowledge::targets::Targets;
+use crate::domain::model::{History, RESULTS_SCHEMA, RunRecord};
 use folder::Folder;
 use grid::Grid;
 pub use install::Recipe;

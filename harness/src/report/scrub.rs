@@ -11,8 +11,8 @@ use regex::{Captures, Regex, RegexBuilder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::model::{CPU, RunRecord, UNSET};
-use crate::secrets::{MASK, Secrets, is_secret_name};
+use crate::domain::model::{CPU, RunRecord, UNSET};
+use crate::util::secrets::{MASK, Secrets, is_secret_name};
 
 /// A user's folder, wherever it is mounted; or root's, at the start of a path.
 static HOME: LazyLock<Regex> = LazyLock::new(|| {

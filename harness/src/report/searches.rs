@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::install::printable;
 use super::text;
-use crate::model::{Axes, Culprit, Search, SearchStep, StepOutcome};
+use crate::domain::model::{Axes, Culprit, Search, SearchStep, StepOutcome};
 
 const MAX_STEPS: usize = 200;
 
@@ -78,7 +78,7 @@ pub fn search_summary(search: &Search) -> String {
         if stored > 0 { format!("; {} reused", text::counted(stored, "result")) } else { String::new() };
     lines.push(format!("{}{stored}{}", view.cost, if search.simulated { " (simulated)" } else { "" }));
     lines.extend((!view.paste.is_empty()).then(|| format!("\n{}", view.paste)));
-    crate::secrets::redact(&lines.join("\n")).into_owned()
+    crate::util::secrets::redact(&lines.join("\n")).into_owned()
 }
 
 fn culprit(culprit: &Culprit) -> String {
@@ -126,7 +126,7 @@ impl Step {
 fn change(from: &Axes, to: &Axes) -> String {
     let names: BTreeSet<&String> = from.keys().chain(to.keys()).collect();
     let changed = names.into_iter().filter(|name| from.get(*name) != to.get(*name));
-    let absent = || crate::model::UNSET.to_owned();
+    let absent = || crate::domain::model::UNSET.to_owned();
     let changed: Axes =
         changed.map(|name| (name.clone(), to.get(name).cloned().unwrap_or_else(absent))).collect();
     if changed.is_empty() {

@@ -7,7 +7,7 @@ use pep440_rs::Version;
 
 use super::Report;
 use super::status::Status;
-use crate::model::{AxisKind, CellResult, Environment, Evidence, Search, StepOutcome};
+use crate::domain::model::{AxisKind, CellResult, Environment, Evidence, Search, StepOutcome};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 
-use crate::model::{CellResult, Evidence, PastResult, Verdict};
+use crate::domain::model::{CellResult, Evidence, PastResult, Verdict};
 
 /// In the order in which states are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

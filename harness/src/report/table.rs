@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::grid::Grid;
 use super::status::{State, Status};
 use super::text;
-use crate::blame::Cause;
-use crate::model::AxisKind;
+use crate::domain::blame::Cause;
+use crate::domain::model::AxisKind;
 
 const MAX_COLUMNS: usize = 12;
 const MAX_GPU_COLUMNS: usize = 32;

@@ -7,9 +7,9 @@ use serde::Serialize;
 use super::grid::Grid;
 use super::status::{self, Status};
 use super::{hosts, text};
-use crate::blame::Cause;
-use crate::model::RunRecord;
-use crate::secrets;
+use crate::domain::blame::Cause;
+use crate::domain::model::RunRecord;
+use crate::util::secrets;
 
 const MAX_CAUSES: usize = 8;
 const MAX_REASONS: usize = 6;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use crate::model::{Axes, digest};
+use crate::domain::model::Axes;
+use crate::util::digest::digest;
 
 /// Controls, and the characters that reorder text or that XML forbids.
 pub fn is_unprintable(c: char) -> bool {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::{Purpose, Run, Store, from_word};
-use crate::model::{History, PastResult};
+use crate::domain::model::{History, PastResult};
 
 impl Store {
     /// The runs of `last`'s matrix, up to and including it.

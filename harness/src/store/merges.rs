@@ -6,8 +6,8 @@ use std::fs::File;
 use anyhow::Result;
 
 use super::{Entry, Purpose, Run, Store, word};
-use crate::model::{RunRecord, Search};
-use crate::secrets::Secrets;
+use crate::domain::model::{RunRecord, Search};
+use crate::util::secrets::Secrets;
 
 /// A merged run's selection is this word, then the digests of its outputs.
 const MERGED: &str = "merged";

@@ -22,8 +22,8 @@ pub use results::Entry;
 pub use retention::Retention;
 pub use runs::{Purpose, Run};
 
-use crate::exit::BadInput;
-use crate::model::digest;
+use crate::util::digest::digest;
+use crate::util::error::BadInput;
 
 const FILE: &str = "store.sqlite";
 /// The script at position N takes a store from version N to N + 1.

@@ -7,10 +7,10 @@ use rusqlite::OptionalExtension;
 
 use super::results::stored_parts;
 use super::{Purpose, Run, Store, document_key};
-use crate::diff::{are_comparable, has_a_say};
-use crate::model::{CellResult, RunRecord, Verdict};
-use crate::secrets::Secrets;
-use crate::spec::CellSpec;
+use crate::domain::change::{are_comparable, has_a_say};
+use crate::domain::model::{CellResult, RunRecord, Verdict};
+use crate::domain::spec::CellSpec;
+use crate::util::secrets::Secrets;
 
 pub struct LastResult {
     pub result: CellResult,

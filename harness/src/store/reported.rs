@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use anyhow::Result;
 
 use super::{Purpose, Store};
-use crate::model::{CellResult, RunRecord};
+use crate::domain::model::{CellResult, RunRecord};
 
 impl Store {
     /// Adds the newest reported result of the record's matrix. It is for showing: it is part of

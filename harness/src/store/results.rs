@@ -7,10 +7,11 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{Run, Store, word};
-use crate::exit::BadInput;
-use crate::model::{CellResult, Environment, Host, digest};
-use crate::secrets::Secrets;
-use crate::spec::CellSpec;
+use crate::domain::model::{CellResult, Environment, Host};
+use crate::domain::spec::CellSpec;
+use crate::util::digest::digest;
+use crate::util::error::BadInput;
+use crate::util::secrets::Secrets;
 
 pub struct Entry<'a> {
     pub position: usize,

@@ -89,7 +89,7 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{CellResult, Host, RunInfo};
+    use crate::domain::model::{CellResult, Host, RunInfo};
     use crate::store::{Entry, Purpose};
 
     fn add(store: &Store, matrix: &str, days_ago: i64, purpose: Purpose) -> (Run, String) {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::{Store, word};
-use crate::model::{CellResult, RunInfo, RunRecord, Search};
+use crate::domain::model::{CellResult, RunInfo, RunRecord, Search};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::results::stored_parts;
 use super::{Run, Store, document_key};
-use crate::model::{CellResult, Search};
-use crate::secrets::Secrets;
-use crate::spec::CellSpec;
+use crate::domain::model::{CellResult, Search};
+use crate::domain::spec::CellSpec;
+use crate::util::secrets::Secrets;
 
 /// Enough for the largest matrix that is run whole, twice over.
 const MAX_SURVEYED: u32 = 20_000;

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::cli::options::Selection;
-use crate::lock::{Answers, Asking, Lock, Places};
-use crate::matrix::{Lookup, Matrix, Point};
-use crate::model::Shard;
-use crate::runner::Request;
-use crate::shard::Part;
+use crate::domain::matrix::{Lookup, Matrix, Point};
+use crate::domain::model::Shard;
+use crate::domain::plan::shard::Part;
+use crate::workflow::lock::{Answers, Asking, Lock, Places};
+use crate::workflow::runner::Request;
 
 #[derive(clap::Args)]
 pub struct CellArgs {

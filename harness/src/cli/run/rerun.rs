@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use anyhow::Result;
 
 use crate::cli::session::Session;
-use crate::model::Verdict;
-use crate::runner::Request;
+use crate::domain::model::Verdict;
 use crate::store::Run;
+use crate::workflow::runner::Request;
 
 #[derive(clap::Args)]
 pub struct RerunArgs {

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use super::cells::Cells;
 use crate::cli::output;
-use crate::exit::{BadInput, Exit};
-use crate::matrix::Point;
-use crate::model::{CellResult, Verdict};
+use crate::domain::exit::Exit;
+use crate::domain::matrix::Point;
+use crate::domain::model::{CellResult, Verdict};
+use crate::util::error::BadInput;
 
 /// One `--require`.
 pub struct Requirement {
@@ -40,7 +41,7 @@ impl Requirement {
 /// The status of a run that did not do its job, once the reason has been printed. The cells in
 /// `carried` kept their results with no look at the host, so they meet no requirement.
 pub fn shortfall(cells: &[CellResult], required: &[Requirement], carried: &HashSet<String>) -> Option<Exit> {
-    if crate::interrupt::requested() {
+    if crate::util::interrupt::requested() {
         output::message("interrupted; the finished results are kept, and --resume goes on from here");
         return Some(Exit::Interrupted);
     }

@@ -205,13 +205,13 @@ fn a_real_shell_reads_hostile_values_as_text() {
 #[test]
 fn the_install_commands_hold_the_glue_which_is_no_workaround() {
     let path = |value: &str| [("LD_LIBRARY_PATH".to_owned(), value.to_owned())].into();
-    let glue = crate::model::Glue {
+    let glue = crate::domain::model::Glue {
         setup: vec!["ln -s libamdhip64.so.7 {{ site_packages }}/libamdhip64.so".into()],
         env: path("{{ site_packages }}:{{ inherited }}"),
         ..Default::default()
     };
     let environment = Environment { rocm_setup: vec![glue], ..Default::default() };
-    let mut cell = crate::model::CellResult::default();
+    let mut cell = crate::domain::model::CellResult::default();
     let recipe = Recipe::new(&cell, Some(&environment));
     assert!(recipe.install[0].starts_with("SITE_PACKAGES="));
     assert_eq!(

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::chromium::{Browser, ENTER, ESCAPE};
 use super::*;
+use crate::util::digest::digest;
 
 const ROWS: &str = ".matrix tbody tr";
 const GPUS: &str = ".gpu > summary";

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::*;
-use crate::model::*;
+use crate::domain::model::*;
 use samples::*;
 
 /// A store with a log for each cell that names one, and the site written from it.

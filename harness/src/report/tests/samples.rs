@@ -2,7 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::*;
+use crate::domain::model::*;
+use crate::util::digest::digest;
 
 pub const NO_BINARY: &str = "hipErrorNoBinaryForGpu: Unable to find code object for all current devices!";
 pub const NO_SYMBOL: &str = "RuntimeError: hipErrorNotFound: named symbol not found";

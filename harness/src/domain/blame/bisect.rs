@@ -1,0 +1,185 @@
+//! The search for what turns a good point into a bad one.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::confirm::{Confirmation, confirm};
+use super::ledger::{Ledger, Searching};
+use super::look::any_pass;
+use super::oracle::{BadEnd, Options, Oracle, Report};
+use super::pin::{Companion, Edge, Pinner};
+use super::reduce::reduce;
+use super::space::{Point, Space, differing, moved};
+use crate::domain::model::StepOutcome::{OtherFailure, Pass, SameFailure};
+
+/// How many points are tried to see whether axes that the good point shares can also cure.
+const MOST_SIDE_TRIALS: usize = 8;
+/// How many passes that the answer does not explain are run again.
+const MOST_SURPRISES: usize = 2;
+/// How often an answer may be refuted before the search gives up.
+const MOST_ROUNDS: usize = 40;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    Found(Answer),
+    /// The bad point does not show the failure.
+    Bad(BadEnd),
+    /// The good point that was given fails, with this signature.
+    GoodFails(String),
+    /// The good point that was given is excluded, or could not be judged.
+    GoodUntestable,
+    /// No good point was given, and none was found within `Options::budget`.
+    NoGood,
+    /// The answer rested on a stored failure of this point, which no longer happens.
+    Vanished(Point),
+    /// `Options::max_runs` was reached, or the results kept contradicting each other.
+    Undecided,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Answer {
+    /// The good point, as given or found.
+    pub good: Point,
+    /// The point nearest to the good one that shows the failure.
+    pub failing: Point,
+    /// At least one, in the order of the axes.
+    pub culprits: Vec<Edge>,
+    /// Show these beside the culprits: with any, the culprits may not be all.
+    pub companions: Vec<Companion>,
+    /// False if a confirming run was untestable, or ended in another failure.
+    pub confirmed: bool,
+    /// Stated only for a flaky failure: one minus the chance that luck would give such passes.
+    pub confidence: Option<f64>,
+}
+
+/// Finds the fewest axes that turn `good` into a point that fails as `bad` does, and on each the
+/// neighbouring good and bad values. `good` may be older or newer than `bad`.
+///
+/// With no `good` it finds one, and then also tries whether other axes take the failure away.
+pub fn bisect(
+    space: &Space,
+    good: Option<&[usize]>,
+    bad: &[usize],
+    options: &Options,
+    oracle: &mut dyn Oracle,
+) -> anyhow::Result<Report<Finding>> {
+    let mut ledger = Ledger::new(space, options, oracle);
+    let finding = search(&mut ledger, good, bad);
+    let candidates = match good {
+        Some(good) if space.allows(good) && space.allows(bad) => space.size_between(good, bad),
+        _ => space.size(),
+    };
+    ledger.report(finding, Finding::Undecided, candidates)
+}
+
+fn search(ledger: &mut Ledger, given: Option<&[usize]>, bad: &[usize]) -> Searching<Finding> {
+    if let Some(good) = given.filter(|_| ledger.width() > 1) {
+        ledger.judge_all(&[bad.to_vec(), good.to_vec()])?;
+    }
+    if let Some(end) = ledger.check_bad(bad)? {
+        return Ok(Finding::Bad(end));
+    }
+    for _ in 0..MOST_ROUNDS {
+        let good = match given {
+            Some(good) => match ledger.judge(good)? {
+                Pass => good.to_vec(),
+                _ => {
+                    return Ok(ledger
+                        .failure(good)
+                        .cloned()
+                        .map_or(Finding::GoodUntestable, Finding::GoodFails));
+                }
+            },
+            None => match any_pass(ledger, bad, ledger.options.budget)? {
+                Some(good) => good,
+                None => return Ok(Finding::NoGood),
+            },
+        };
+        if let Some(finding) = round(ledger, good, bad, given.is_none())? {
+            return Ok(finding);
+        }
+    }
+    Ok(Finding::Undecided)
+}
+
+/// One attempt at an answer; nothing if a pass that it rested on has since failed.
+fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> Searching<Option<Finding>> {
+    let failing = reduce(ledger, &good, bad)?;
+    let mut pinner = Pinner { ledger, bad, toward: good.clone(), failing, earlier: BTreeMap::new() };
+    let (mut culprits, mut companions) = pinner.pin_all()?;
+    if culprits.is_empty() {
+        return Ok(None);
+    }
+    if look_aside && find_other_cures(&mut pinner)? {
+        (culprits, companions) = pinner.pin_all()?;
+    }
+    // A pass with every culprit in place may have been luck, and then so may the others.
+    let surprises: Vec<Point> = pinner.surprises().take(MOST_SURPRISES).cloned().collect();
+    if !pinner.ledger.is_flaky() {
+        pinner.ledger.run(&surprises)?;
+    }
+    let failing = pinner.failing.clone();
+    let mut fails: Vec<Point> =
+        culprits.iter().map(|edge| edge.fails.clone()).chain([failing.clone()]).collect();
+    let mut passes: Vec<Point> = culprits.iter().map(|edge| edge.passes.clone()).collect();
+    for points in [&mut fails, &mut passes] {
+        points.sort();
+        points.dedup();
+    }
+    // A pass that was run to check what another had implied has been confirmed already.
+    let is_confirmed = |edge: &Edge| {
+        edge.passes != good
+            && edge.together_with.is_empty()
+            && pinner.ledger.count_fresh(&edge.passes, Pass) > 0
+            && pinner
+                .passes_owed_to(edge.axis)
+                .any(|pass| *pass != edge.passes && pass[edge.axis] == edge.good)
+    };
+    let unconfirmed = culprits.iter().filter(|edge| !is_confirmed(edge)).map(|edge| edge.passes.clone());
+    let rerun: Vec<Point> = fails.iter().cloned().chain(unconfirmed).collect();
+    Ok(match confirm(ledger, &fails, &passes, &rerun)? {
+        Confirmation::Stands { .. } if culprits.is_empty() => None,
+        Confirmation::Stands { confirmed, confidence } => {
+            Some(Finding::Found(Answer { good, failing, culprits, companions, confirmed, confidence }))
+        }
+        Confirmation::Refuted => None,
+        Confirmation::Vanished(point) if point == bad => Some(Finding::Bad(BadEnd::Passes)),
+        Confirmation::Vanished(point) => Some(Finding::Vanished(point)),
+    })
+}
+
+/// Changes the axes not yet blamed, many at a time, and points `toward` at each value that cures.
+fn find_other_cures(pinner: &mut Pinner) -> Searching<bool> {
+    let space = pinner.ledger.space;
+    let (failing, mut trials, mut found) = (pinner.failing.clone(), 0, false);
+    for rank in 0..3 {
+        let untried = |axis: usize| {
+            let known = |value| space.axes[axis].is_on_path(failing[axis], pinner.bad[axis], value);
+            // The ends of an ordered axis stand for the values between them.
+            let inner = |value| 0 < value && value + 1 < space.axes[axis].ordered;
+            let values = space.axes[axis].alternatives(failing[axis]);
+            let value = values.filter(|&value| !known(value) && !inner(value)).nth(rank);
+            value.filter(|_| pinner.toward[axis] == failing[axis]).unwrap_or(failing[axis])
+        };
+        let far: Point = (0..failing.len()).map(untried).collect();
+        let mut groups = VecDeque::from([differing(&far, &failing)]);
+        while let Some(axes) = groups.pop_front().filter(|axes| !axes.is_empty() && trials < MOST_SIDE_TRIALS)
+        {
+            let point = moved(&failing, &axes, &far);
+            trials += usize::from(space.allows(&point));
+            let outcome = pinner.ledger.judge(&point)?;
+            let (left, right) = axes.split_at(axes.len() / 2);
+            match (outcome, &axes[..]) {
+                (Pass, &[axis]) => {
+                    pinner.toward[axis] = far[axis];
+                    found = true;
+                }
+                (SameFailure, _) | (_, [_]) => {}
+                (Pass | OtherFailure, _) => {
+                    [right, left].iter().for_each(|half| groups.push_front(half.to_vec()))
+                }
+                _ => groups.extend([left.to_vec(), right.to_vec()]),
+            }
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,299 @@
+//! Explains the failures of a finished run: one cause for each signature.
+
+mod rows;
+mod separate;
+mod table;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use serde::Serialize;
+
+use self::rows::Rows;
+use self::separate::{Condition, Separation, Separator, Term, matching, matching_but};
+use self::table::Table;
+use self::words::{Tally, counted};
+use crate::domain::model::{AxisInfo, CellResult, Verdict};
+
+/// Stands in a condition for the value of a cell that lacks the axis.
+pub const ABSENT: &str = "(absent)";
+
+const ALTERNATIVES_LISTED: usize = 5;
+/// The 64-bit words that the search for the smallest conditions may read, over all signatures.
+const EFFORT: usize = 60_000_000;
+/// The most set operations that one signature may take.
+const EFFORT_FOR_ONE: usize = 200_000;
+
+/// Holds for a cell that has one of the listed values on every listed axis.
+pub type When = BTreeMap<String, Vec<String>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Cause {
+    /// Only the axes that matter, with the values seen failing, in axis order.
+    pub when: When,
+    pub error: String,
+    pub signature: String,
+    pub kind: Option<String>,
+    /// The commonest verdict of its cells.
+    pub verdict: Verdict,
+    /// Null unless all its cells ended in the same stage.
+    pub stage: Option<String>,
+    /// Such as "aborts in init when QD_ARCH=cpu and quadrants is 1.3.0 or older".
+    pub summary: String,
+    /// Such as "6 of 6 such cells fail, all 10 others pass".
+    pub support: String,
+    pub cells: Vec<String>,
+    /// Further conditions, where `when` alone cannot cover the signature.
+    pub or_when: Vec<When>,
+    /// Equally small explanations that the results cannot tell from this one.
+    pub alternatives: Vec<Alternative>,
+    /// Whole sentences on how far the cause can be trusted.
+    pub caveat: Option<String>,
+    /// Whether all its cells were expected to fail.
+    pub expected: bool,
+    /// Whether it was seen only on simulated GPUs.
+    pub simulated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Alternative {
+    pub when: When,
+    pub summary: String,
+}
+
+/// For each signature, the smallest condition that separates its failures from the passes.
+/// The cause with the most cells is first.
+pub fn causes(axes: &[AxisInfo], cells: &[CellResult]) -> Vec<Cause> {
+    let mut signatures: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+    // A bug report is hearsay, and its cell only the nearest to what was run.
+    for (row, cell) in
+        cells.iter().enumerate().filter(|(_, cell)| cell.verdict.is_failure() && !cell.is_reported())
+    {
+        let signature = cell.signature.as_deref().or(cell.error.as_deref()).unwrap_or(cell.verdict.name());
+        signatures.entry(signature).or_default().push(row);
+    }
+    if signatures.is_empty() {
+        return Vec::new();
+    }
+    let table = Table::new(axes, cells);
+    let mut signatures: Vec<_> = signatures.into_iter().collect();
+    signatures.sort_by_key(|(_, rows)| (Reverse(rows.len()), rows[0]));
+    // Half the effort is shared evenly, and half goes to the ten causes that are read first.
+    let operations = EFFORT / 2 / cells.len().div_ceil(64).max(16);
+    let even_share = operations / signatures.len();
+    let explain = |(rank, (signature, rows)): (usize, (&str, Vec<usize>))| {
+        let effort = even_share + if rank < 10 { operations / 10 } else { 0 };
+        Fault::new(&table, table.rows(rows)).explain(signature, effort.min(EFFORT_FOR_ONE))
+    };
+    let mut causes: Vec<Cause> = signatures.into_iter().enumerate().map(explain).collect();
+    causes.sort_by_key(|cause| Reverse(cause.cells.len()));
+    causes
+}
+
+/// The failures of one signature, and what they are compared with.
+struct Fault<'t> {
+    table: &'t Table<'t>,
+    failures: Rows,
+    /// Passes of the very cells that failed.
+    passing_twins: Rows,
+    /// Whether some of those ran on another host than their failure.
+    depends_on_host: bool,
+    contrast: Rows,
+}
+
+impl<'t> Fault<'t> {
+    fn new(table: &'t Table<'t>, failures: Rows) -> Fault<'t> {
+        let twins = table.twins(&failures);
+        let passing_twins = twins.and(&table.passes);
+        let host = |row: usize| table.cells[row].host.as_deref();
+        let failed: HashSet<_> = failures.iter().map(|row| (&table.cells[row].axes, host(row))).collect();
+        let mut spared_hosts: BTreeSet<&str> = passing_twins
+            .iter()
+            .filter(|&row| !failed.contains(&(&table.cells[row].axes, host(row))))
+            .filter_map(host)
+            .collect();
+        let depends_on_host = !spared_hosts.is_empty();
+        for host in failures.iter().filter_map(host) {
+            spared_hosts.remove(host);
+        }
+        let mut contrast = table.passes.without(&twins);
+        if !spared_hosts.is_empty() {
+            // A pass on a host that never shows the fault clears no value.
+            let telling = |&row: &usize| host(row).is_none_or(|host| !spared_hosts.contains(host));
+            contrast = table.rows(contrast.iter().filter(telling));
+        }
+        if contrast.is_empty() {
+            contrast = table.failures.without(&twins);
+        }
+        Fault { table, failures, passing_twins, depends_on_host, contrast }
+    }
+
+    fn explain(&self, signature: &str, effort: usize) -> Cause {
+        let table = self.table;
+        let found =
+            Separator { table, failures: &self.failures, contrast: &self.contrast, effort }.separate();
+        let cells: Vec<&CellResult> = self.failures.iter().map(|row| &table.cells[row]).collect();
+        let verdict = commonest(cells.iter().map(|cell| cell.verdict)).unwrap_or(Verdict::Fail);
+        let stage = shared(cells.iter().map(|cell| cell.stage.as_deref()));
+        let symptom = words::symptom(verdict, shared(cells.iter().map(|cell| cell.signal.as_deref())), stage);
+
+        let mut inside = table.rows([]);
+        found.conditions.iter().for_each(|condition| inside.add(&matching(&table.all, condition)));
+        let has_condition = !found.conditions[0].is_empty();
+        let outside = table.all.without(&inside);
+        let alternative = |tie: &Condition| Alternative {
+            when: self.when(tie),
+            summary: format!("{symptom} {}", words::when(table, std::slice::from_ref(tie))),
+        };
+        let mut seen = HashSet::new();
+        Cause {
+            when: self.when(&found.conditions[0]),
+            error: commonest(cells.iter().filter_map(|cell| cell.error.as_deref()))
+                .unwrap_or(signature)
+                .into(),
+            signature: signature.into(),
+            kind: commonest(cells.iter().filter_map(|cell| cell.kind.as_deref())).map(Into::into),
+            verdict,
+            stage: stage.map(Into::into),
+            summary: self.summary(&symptom, &found, &inside),
+            support: words::support(cells.len(), &self.tally(&inside), &self.tally(&outside), has_condition),
+            cells: cells.iter().map(|cell| &cell.id).filter(|id| seen.insert(*id)).cloned().collect(),
+            or_when: found.conditions[1..].iter().map(|condition| self.when(condition)).collect(),
+            alternatives: found.ties.iter().take(ALTERNATIVES_LISTED).map(alternative).collect(),
+            caveat: Some(self.caveats(&found, &inside).join(" ")).filter(|caveat| !caveat.is_empty()),
+            expected: cells.iter().all(|cell| cell.expected.is_some()),
+            simulated: self.is_simulated(),
+        }
+    }
+
+    fn is_simulated(&self) -> bool {
+        self.failures.is_within(&self.table.simulated)
+    }
+
+    fn when(&self, condition: &[Term]) -> When {
+        let entry = |term: &Term| {
+            let axis = &self.table.columns[term.column].axis;
+            (axis.name.clone(), term.values.iter().map(|&value| axis.values[value].clone()).collect())
+        };
+        condition.iter().map(entry).collect()
+    }
+
+    fn tally(&self, rows: &Rows) -> Tally {
+        let (passes, failures) = (rows.shared(&self.table.passes), rows.shared(&self.table.failures));
+        Tally {
+            passes,
+            other_failures: failures - rows.shared(&self.failures),
+            unjudged: rows.count() - passes - failures,
+        }
+    }
+
+    fn summary(&self, symptom: &str, found: &Separation, inside: &Rows) -> String {
+        let mut parts = vec![symptom.to_owned()];
+        let tally = self.tally(inside);
+        let has_condition = !found.conditions[0].is_empty();
+        if inside.meets(&self.contrast) {
+            parts.push("in some cells".into());
+        } else if !has_condition && tally.passes + tally.other_failures == 0 {
+            parts.push(if tally.unjudged == 0 { "in every cell" } else { "in every cell judged" }.into());
+        } else if !self.depends_on_host && (!has_condition || tally.passes > 0) {
+            parts.push("in some runs".into());
+        }
+        if has_condition {
+            parts.push(words::when(self.table, &found.conditions));
+        }
+        if self.depends_on_host {
+            parts.push("on some hosts only, so the cause is outside the matrix".into());
+        }
+        let mut summary = parts.join(" ");
+        if !found.ties.is_empty() {
+            let at_least = if found.exhaustive { "" } else { "at least " };
+            let others = counted(found.ties.len(), "other explanation", "other explanations");
+            summary += &format!("; the results cannot tell this from {at_least}{others}");
+        }
+        summary
+    }
+
+    fn caveats(&self, found: &Separation, inside: &Rows) -> Vec<String> {
+        let table = self.table;
+        let mut caveats: Vec<String> = Vec::new();
+        if self.depends_on_host {
+            caveats.push(
+                "The same cell passes on one host and fails on another, so the cause is outside the \
+                 matrix: compare the hosts' drivers, kernels and GPUs."
+                    .into(),
+            );
+        } else if !self.passing_twins.is_empty() {
+            caveats.push("The same cell both passed and failed, so the failure may be flaky.".into());
+        }
+        if inside.meets(&self.contrast) {
+            caveats.push("No short condition separates these failures from the other cells.".into());
+        } else if table.passes.is_empty() && self.contrast.is_empty() {
+            caveats.push("No cell passed, so no axis can be blamed or cleared.".into());
+        } else if !self.contrast.is_empty() && !self.contrast.meets(&table.passes) {
+            caveats.push(
+                "There is no pass to compare with, so the condition only tells this failure from the \
+                 others, which may hide it."
+                    .into(),
+            );
+        }
+        if !found.exhaustive && found.ties.is_empty() {
+            caveats.push("There were too many conditions to try them all; another may fit as well.".into());
+        }
+        let mut doubtful = table.unopened.clone();
+        if !self.is_simulated() {
+            doubtful.add(&table.simulated.and(&table.passes));
+        }
+        if let Some(axis) = self.axis_resting_on(&doubtful, found) {
+            caveats.push(format!(
+                "The evidence against {axis} is weak: the passes that point to it never opened a real GPU."
+            ));
+        }
+        if let [condition] = &found.conditions[..] {
+            caveats.extend(self.unseen_combinations(condition));
+        }
+        let simulated = self.failures.shared(&table.simulated);
+        if simulated > 0 && !self.is_simulated() {
+            caveats
+                .push(format!("{} on a simulated GPU.", counted(simulated, "failure was", "failures were")));
+        }
+        caveats
+    }
+
+    /// An axis that would drop out of its condition, were it not for the `doubtful` passes.
+    fn axis_resting_on(&self, doubtful: &Rows, found: &Separation) -> Option<&str> {
+        if !self.contrast.meets(doubtful) {
+            return None;
+        }
+        let sound = self.contrast.without(doubtful);
+        let term = found.conditions.iter().find_map(|condition| {
+            let needless = |&index: &usize| matching_but(&sound, condition, index).is_empty();
+            Some(&condition[(0..condition.len()).find(needless)?])
+        })?;
+        Some(&self.table.columns[term.column].axis.name)
+    }
+
+    fn unseen_combinations(&self, condition: &[Term]) -> Option<String> {
+        let all =
+            condition.iter().try_fold(1usize, |product, term| product.checked_mul(term.values.len()))?;
+        let values = |row: usize| -> Vec<usize> {
+            condition.iter().map(|term| self.table.columns[term.column].value_of[row]).collect()
+        };
+        let seen = self.failures.iter().map(values).collect::<HashSet<_>>().len();
+        (seen < all).then(|| format!("It was seen in {seen} of the {all} combinations of these values."))
+    }
+}
+
+fn commonest<T: Ord>(items: impl Iterator<Item = T>) -> Option<T> {
+    let mut counts = BTreeMap::new();
+    items.for_each(|item| *counts.entry(item).or_insert(0usize) += 1);
+    counts.into_iter().min_by_key(|(_, count)| Reverse(*count)).map(|(item, _)| item)
+}
+
+/// The value that every item has, if there is one.
+fn shared<'a>(mut items: impl Iterator<Item = Option<&'a str>>) -> Option<&'a str> {
+    let first = items.next()?;
+    first.filter(|_| items.all(|item| item == first))
+}

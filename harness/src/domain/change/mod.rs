@@ -1,0 +1,267 @@
+//! What is new in a run, against the nights before it. Pure.
+
+mod moved;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::moved::{Input, Move, between as moved_between};
+pub use self::words::{headline, sections};
+use crate::domain::model::{
+    Axes, AxisInfo, AxisKind, CellResult, Culprit, Evidence, RunInfo, RunRecord, UNSET, Verdict,
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Diff {
+    /// Null for a matrix's first run.
+    pub old_run: Option<RunName>,
+    pub new_run: RunName,
+    pub regressions: Vec<Change>,
+    pub fixes: Vec<Change>,
+    /// Failing on both nights, in different ways.
+    pub changed: Vec<Change>,
+    pub flaky: Vec<Change>,
+    /// With no earlier result to be compared with.
+    pub new: Vec<Change>,
+    /// No longer in the matrix.
+    pub gone: Vec<Gone>,
+    /// Skipped or ended in `error`, after a result on the night before.
+    pub unjudged: Vec<Change>,
+    pub unexpected_passes: Vec<Change>,
+    /// Each input that moved in any cell, whatever came of it.
+    pub moved: Vec<Moved>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RunName {
+    pub id: String,
+    pub matrix: String,
+    pub started: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub id: String,
+    pub axes: Axes,
+    /// A key of the new run's `hosts`.
+    pub host: Option<String>,
+    pub verdict: Verdict,
+    pub evidence: Option<Evidence>,
+    /// True for a `pass` that left its GPU unused, which counts as a failure.
+    pub gpu_unused: bool,
+    pub kind: Option<String>,
+    pub error: Option<String>,
+    /// The reason of the `[[expect]]` rule that covers it.
+    pub expected: Option<String>,
+    pub old_verdict: Option<Verdict>,
+    /// The run that it is compared with: the last that had a say on this cell.
+    pub old_run: Option<String>,
+    pub moved: Vec<Move>,
+    /// Found by `run --bisect`, and never guessed from `moved`.
+    pub culprits: Vec<Culprit>,
+    /// That search's answer in words, or why it has none.
+    pub answer: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gone {
+    pub id: String,
+    pub axes: Axes,
+    pub old_verdict: Verdict,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Moved {
+    #[serde(flatten)]
+    pub what: Move,
+    pub cells: usize,
+}
+
+/// A result, with the run that holds its host and environment.
+#[derive(Clone, Copy)]
+pub struct Seen<'a> {
+    pub result: &'a CellResult,
+    pub record: &'a RunRecord,
+}
+
+/// The earlier runs, newest first. Only the first need be whole.
+pub struct Nights<'a> {
+    last: Option<&'a RunRecord>,
+    by_cell: HashMap<&'a str, Vec<Seen<'a>>>,
+}
+
+/// Whether the result is a firm finding about the software. A flaky night is none, so it cannot
+/// stand between a pass and the failure that follows.
+pub fn has_a_say(result: &CellResult) -> bool {
+    let was_run = !matches!(result.evidence, Some(Evidence::Reported | Evidence::Static));
+    was_run && result.verdict.is_conclusive() && result.verdict != Verdict::Flaky
+}
+
+/// A simulated pass fixes no real failure, and the reverse.
+pub fn are_comparable(old: &CellResult, new: &CellResult) -> bool {
+    has_a_say(old) && old.is_simulated() == new.is_simulated()
+}
+
+fn gpu_unused(result: &CellResult) -> bool {
+    let on_real_gpu = result.wants_gpu() && result.evidence == Some(Evidence::Measured);
+    result.verdict == Verdict::Pass && on_real_gpu && result.gpu_used == Some(false)
+}
+
+fn is_good(result: &CellResult) -> bool {
+    result.verdict == Verdict::Pass && !gpu_unused(result)
+}
+
+impl<'a> Seen<'a> {
+    fn host_name(self) -> Option<&'a str> {
+        Some(&self.record.host_of(self.result)?.name)
+    }
+}
+
+impl<'a> Nights<'a> {
+    pub fn new(records: &'a [RunRecord]) -> Nights<'a> {
+        let mut by_cell: HashMap<&str, Vec<Seen>> = HashMap::new();
+        for record in records {
+            for result in &record.cells {
+                by_cell.entry(&result.id).or_default().push(Seen { result, record });
+            }
+        }
+        Nights { last: records.first(), by_cell }
+    }
+
+    fn of(&self, cell: &str) -> impl Iterator<Item = Seen<'a>> + Clone {
+        self.by_cell.get(cell).into_iter().flatten().copied()
+    }
+
+    /// The cell on the last night that had a say. Of several hosts, the same one; failing that,
+    /// one that agrees, so that hosts which always disagreed are no news.
+    pub fn baseline(&self, now: Seen) -> Option<Seen<'a>> {
+        let says = self.of(&now.result.id).filter(|old| are_comparable(old.result, now.result));
+        let night = says.clone().next()?.record;
+        says.filter(|old| std::ptr::eq(old.record, night)).max_by_key(|old| {
+            let agrees =
+                (is_good(old.result) == is_good(now.result), old.result.signature == now.result.signature);
+            (old.host_name() == now.host_name(), agrees)
+        })
+    }
+
+    /// The cell's results in the newest of the runs.
+    fn last_of(&self, cell: &str) -> impl Iterator<Item = Seen<'a>> {
+        self.of(cell).filter(|old| self.last.is_some_and(|last| std::ptr::eq(last, old.record)))
+    }
+
+    pub fn compare(&self, record: &RunRecord) -> Diff {
+        let name =
+            |run: &RunInfo| RunName { id: run.id.clone(), matrix: run.matrix.clone(), started: run.started };
+        let mut diff = Diff {
+            old_run: self.last.map(|last| name(&last.run)),
+            new_run: name(&record.run),
+            ..Default::default()
+        };
+        let mut moves: BTreeMap<Move, usize> = BTreeMap::new();
+        for result in &record.cells {
+            let now = Seen { result, record };
+            if result.verdict != Verdict::Flaky && !has_a_say(result) {
+                if let Some(old) = self.last_of(&result.id).find(|old| old.result.verdict.is_conclusive()) {
+                    diff.unjudged.push(change(now, Some(old), Vec::new()));
+                } else if self.last.is_none_or(|last| !has_values(&last.run, &result.axes)) {
+                    diff.new.push(change(now, None, Vec::new()));
+                }
+                continue;
+            }
+            let old = self.baseline(now);
+            let moved = old.map(|old| moved::between(old, now)).unwrap_or_default();
+            moved.iter().for_each(|one| *moves.entry(one.clone()).or_default() += 1);
+            if result.unexpected_pass.is_some() {
+                diff.unexpected_passes.push(change(now, old, moved.clone()));
+            }
+            let list = match old.map(|old| (old.result, is_good(old.result), is_good(result))) {
+                _ if result.verdict == Verdict::Flaky => &mut diff.flaky,
+                None => &mut diff.new,
+                Some((_, true, false)) => &mut diff.regressions,
+                Some((_, false, true)) => &mut diff.fixes,
+                Some((old, false, false)) if old.signature != result.signature => &mut diff.changed,
+                Some(_) => continue,
+            };
+            list.push(change(now, old, moved));
+        }
+        diff.moved = moves.into_iter().map(|(what, cells)| Moved { what, cells }).collect();
+        diff.gone = self.last.map(|last| gone(last, record)).unwrap_or_default();
+        diff
+    }
+}
+
+fn change(Seen { result, record }: Seen, old: Option<Seen>, moved: Vec<Move>) -> Change {
+    let search = record.searches.iter().rfind(|search| search.is_about(result));
+    Change {
+        id: result.id.clone(),
+        axes: result.axes.clone(),
+        host: result.host.clone(),
+        verdict: result.verdict,
+        evidence: result.evidence,
+        gpu_unused: gpu_unused(result),
+        kind: result.kind.clone(),
+        error: result.error.clone(),
+        expected: result.expected.clone().or_else(|| result.unexpected_pass.clone()),
+        old_verdict: old.map(|old| old.result.verdict),
+        old_run: old.map(|old| old.record.run.id.clone()),
+        moved,
+        culprits: search.map(|search| search.culprits.clone()).unwrap_or_default(),
+        answer: search.map(|search| search.answer.clone()),
+    }
+}
+
+/// Judged by the new matrix, not by the new results: a partial run lacks cells that are not gone.
+fn gone(old: &RunRecord, new: &RunRecord) -> Vec<Gone> {
+    let mut accounted: HashSet<&str> = new.cells.iter().map(|cell| &*cell.id).collect();
+    // A single cell may stand in spite of a rule.
+    let newly_excluded = |axes| is_excluded(&new.run, axes) && !is_excluded(&old.run, axes);
+    let left = old.cells.iter().filter(|cell| {
+        accounted.insert(&cell.id) && (!has_values(&new.run, &cell.axes) || newly_excluded(&cell.axes))
+    });
+    left.map(|cell| Gone { id: cell.id.clone(), axes: cell.axes.clone(), old_verdict: cell.verdict })
+        .collect()
+}
+
+/// Whether the run's axes can form the cell. As for an id, a variable that is `unset` is no axis.
+fn has_values(run: &RunInfo, cell: &Axes) -> bool {
+    let has_its_value = |axis: &AxisInfo| {
+        let label =
+            cell.get(&axis.name).map(String::as_str).or((axis.kind == AxisKind::Env).then_some(UNSET));
+        axis.values.iter().any(|value| Some(value.as_str()) == label)
+    };
+    let is_axis =
+        |(name, label): (&String, &String)| label == UNSET || run.axes.iter().any(|axis| axis.name == *name);
+    run.axes.iter().all(has_its_value) && cell.iter().all(is_axis)
+}
+
+fn is_excluded(run: &RunInfo, cell: &Axes) -> bool {
+    let has =
+        |(axis, values): (&String, &Vec<String>)| cell.get(axis).is_some_and(|label| values.contains(label));
+    run.excluded.iter().any(|rule| rule.iter().all(has))
+}
+
+impl Change {
+    pub fn is_unexpected_failure(&self) -> bool {
+        self.gpu_unused || (self.verdict.is_failure() && self.expected.is_none())
+    }
+}
+
+impl Diff {
+    /// For publishing. An earlier night's host is not among the names that the report leaves out.
+    pub fn drop_host_names(&mut self) {
+        let lists = [
+            &mut self.regressions,
+            &mut self.fixes,
+            &mut self.changed,
+            &mut self.flaky,
+            &mut self.unexpected_passes,
+        ];
+        let moves = lists.into_iter().flatten().flat_map(|change| &mut change.moved);
+        moves.chain(self.moved.iter_mut().map(|moved| &mut moved.what)).for_each(Move::drop_host_name);
+    }
+}

@@ -1,0 +1,167 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::domain::model::{Environment, Host, Image, Package, Search};
+
+/// One cell for each letter: `p`ass, `f`ail, `c`rash, fla`k`y, `e`rror, `s`kipped, or `-` for not run.
+fn night(id: &str, verdicts: &str) -> RunRecord {
+    let cell = |(at, letter): (usize, char)| {
+        let verdict = match letter {
+            'p' => Verdict::Pass,
+            'f' => Verdict::Fail,
+            'c' => Verdict::Crash,
+            'k' => Verdict::Flaky,
+            'e' => Verdict::Error,
+            's' => Verdict::Skipped,
+            _ => return None,
+        };
+        Some(CellResult {
+            id: at.to_string(),
+            axes: [("n".to_owned(), at.to_string())].into(),
+            gfx: "cpu".to_owned(),
+            verdict,
+            evidence: Some(Evidence::Measured),
+            signature: verdict.is_failure().then(|| verdict.name().to_owned()),
+            ..Default::default()
+        })
+    };
+    let values = (0..verdicts.len()).map(|at| at.to_string()).collect();
+    let axes = vec![AxisInfo { name: "n".to_owned(), kind: AxisKind::Custom, values, ordered: 0 }];
+    let run = RunInfo { id: id.to_owned(), axes, ..Default::default() };
+    RunRecord { run, cells: verdicts.chars().enumerate().filter_map(cell).collect(), ..Default::default() }
+}
+
+/// Oldest first; the last is compared with the others.
+fn diff_of(mut records: Vec<RunRecord>) -> Diff {
+    records.reverse();
+    Nights::new(&records[1..]).compare(&records[0])
+}
+
+fn diff(nights: &[&str]) -> Diff {
+    diff_of(nights.iter().enumerate().map(|(at, verdicts)| night(&at.to_string(), verdicts)).collect())
+}
+
+fn ids(changes: &[Change]) -> String {
+    changes.iter().map(|change| &*change.id).collect()
+}
+
+#[test]
+fn each_change_has_its_list() {
+    let diff = diff(&["pffppfs", "fpckefsf"]);
+    let lists = [&diff.regressions, &diff.fixes, &diff.changed, &diff.flaky, &diff.unjudged, &diff.new];
+    assert_eq!(lists.map(|list| ids(list)), ["0", "1", "2", "3", "4", "7"]);
+    assert!(headline(&diff).starts_with("1 regression, 1 fix, 1 changed failure, 1 flaky cell, 1 new cell"));
+}
+
+#[test]
+fn a_night_with_no_say_hides_nothing() {
+    let diff = diff(&["ppppff", "esk-e-", "ffffpf"]);
+    assert_eq!([ids(&diff.regressions), ids(&diff.fixes), ids(&diff.new)], ["0123", "4", ""]);
+    assert_eq!(diff.regressions[0].old_run.as_deref(), Some("0"));
+}
+
+#[test]
+fn only_the_matrix_makes_a_cell_gone() {
+    assert!(diff(&["ppp", "p--"]).gone.is_empty());
+    let mut new = night("new", "p--");
+    new.run.excluded = vec![[("n".to_owned(), vec!["1".to_owned()])].into()];
+    let values = vec![UNSET.to_owned(), "1".to_owned()];
+    new.run.axes.push(AxisInfo { name: "ADDED".to_owned(), kind: AxisKind::Env, values, ordered: 0 });
+    let gone = diff_of(vec![night("old", "pppp"), new]).gone;
+    assert_eq!(gone.iter().map(|cell| &*cell.id).collect::<String>(), "13");
+}
+
+#[test]
+fn a_pass_off_the_real_gpu_is_no_fix() {
+    let on_gpu = |verdicts, evidence, gpu_used| {
+        let mut record = night("", verdicts);
+        record.cells[0] = CellResult {
+            gfx: "gfx942".to_owned(),
+            evidence: Some(evidence),
+            gpu_used: Some(gpu_used),
+            ..record.cells[0].clone()
+        };
+        record
+    };
+    let failed = on_gpu("f", Evidence::Measured, true);
+    for evidence in [Evidence::Simulated, Evidence::Reported, Evidence::Measured] {
+        assert!(diff_of(vec![failed.clone(), on_gpu("p", evidence, false)]).fixes.is_empty(), "{evidence:?}");
+    }
+    let fell_back =
+        diff_of(vec![on_gpu("p", Evidence::Measured, true), on_gpu("p", Evidence::Measured, false)]);
+    assert!(fell_back.regressions[0].is_unexpected_failure());
+}
+
+fn on_hosts(results: &[(&str, &str)]) -> RunRecord {
+    let mut record = night("", "-");
+    for (name, verdict) in results {
+        record.hosts.insert(name.to_string(), Host { name: name.to_string(), ..Default::default() });
+        record.cells.push(CellResult { host: Some(name.to_string()), ..night("", verdict).cells.remove(0) });
+    }
+    record
+}
+
+#[test]
+fn each_host_is_compared_with_itself() {
+    let old = on_hosts(&[("a", "p"), ("b", "f")]);
+    let same = diff_of(vec![old.clone(), on_hosts(&[("b", "f"), ("a", "p"), ("c", "f")])]);
+    assert!(same.regressions.is_empty() && same.fixes.is_empty());
+    let swapped = diff_of(vec![old, on_hosts(&[("a", "f"), ("b", "p")])]);
+    assert_eq!(
+        [&swapped.regressions[0].host, &swapped.fixes[0].host].map(|host| host.clone().unwrap()),
+        ["a", "b"]
+    );
+}
+
+#[test]
+fn what_moved_is_listed_and_only_a_search_names_a_culprit() {
+    let with = |host: &str, verdict, packages: &[(&str, &str, &str)], image: &str| {
+        let package = |(name, version, hash): &(&str, &str, &str)| Package {
+            name: name.to_string(),
+            version: version.to_string(),
+            sha256: Some(hash.to_string()),
+            ..Default::default()
+        };
+        let image = Some(Image { id: format!("sha256:{image}"), ..Default::default() });
+        let mut record = on_hosts(&[(host, verdict)]);
+        record.cells[0].environment = Some("e".to_owned());
+        let packages = packages.iter().map(package).collect();
+        record.environments.insert("e".to_owned(), Environment { image, packages, ..Default::default() });
+        record
+    };
+    let old =
+        with("rack-1", "p", &[("a", "1", "x"), ("b", "1", "x"), ("c", "1", "x"), ("d", "1", "x")], "aa");
+    let mut new = with("rack-2", "f", &[("a", "2", "y"), ("b", "1", "y"), ("d", "1", "x")], "bb");
+    new.hosts.get_mut("rack-2").unwrap().driver = Some("6.16".to_owned());
+    let mut unsearched = diff_of(vec![old.clone(), new.clone()]);
+    unsearched.drop_host_names();
+    assert!(unsearched.regressions[0].culprits.is_empty());
+    assert!(!serde_json::to_string(&unsearched.moved).unwrap().contains("rack"));
+    let moved = "moved: a 1 → 2; b 1 (x) → 1 (y); c 1 → none; image aa → bb; host driver none → 6.16; host name one → another";
+    assert_eq!(sections(&unsearched)[0].items[0], ["pass → fail, 1 cell", moved, "cell 0: n=0"]);
+
+    let culprits = vec![Culprit {
+        axis: "a".to_owned(),
+        good: "1".to_owned(),
+        bad: "2".to_owned(),
+        ..Default::default()
+    }];
+    new.searches.push(Search { cell: "0".to_owned(), culprits: culprits.clone(), ..Default::default() });
+    assert_eq!(diff_of(vec![old, new]).regressions[0].culprits, culprits);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
+
+    /// Whatever lies between them, each turn from pass to fail is told once, on its first night.
+    #[test]
+    fn every_turn_is_told_exactly_once(history in "[pfkes-]{1,12}") {
+        let nights: Vec<&str> = (0..history.len()).map(|at| &history[at..=at]).collect();
+        let diffs: Vec<Diff> = (1..=nights.len()).map(|end| diff(&nights[..end])).collect();
+        let firm = history.replace(['k', 'e', 's', '-'], "");
+        prop_assert_eq!(diffs.iter().map(|diff| diff.regressions.len()).sum::<usize>(), firm.matches("pf").count());
+        prop_assert_eq!(diffs.iter().map(|diff| diff.fixes.len()).sum::<usize>(), firm.matches("fp").count());
+        prop_assert!(diffs.iter().all(|diff| diff.gone.is_empty()));
+    }
+}

@@ -1,0 +1,142 @@
+//! A diff in words, for the terminal and for Markdown alike.
+
+use std::collections::HashMap;
+
+use super::{Change, Diff, Input, Move};
+use crate::domain::model::{Culprit, Evidence};
+use crate::domain::spec::title;
+
+/// The JSON has them all.
+const MAX_ITEMS: usize = 15;
+const MAX_LISTED: usize = 8;
+
+pub struct Section {
+    pub title: &'static str,
+    /// Each is a line, then the lines that go under it.
+    pub items: Vec<Vec<String>>,
+}
+
+fn counted(count: usize, one: &str, several: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { several })
+}
+
+/// Such as "2 regressions, 1 fix since the run 20270101-020000-5f3a9c1e".
+pub fn headline(diff: &Diff) -> String {
+    let Some(old) = &diff.old_run else {
+        return "this is the first run, so all its cells are new".to_owned();
+    };
+    let counts = [
+        (diff.regressions.len(), "regression", "regressions"),
+        (diff.fixes.len(), "fix", "fixes"),
+        (diff.changed.len(), "changed failure", "changed failures"),
+        (diff.flaky.len(), "flaky cell", "flaky cells"),
+        (diff.new.len(), "new cell", "new cells"),
+        (diff.gone.len(), "cell gone", "cells gone"),
+        (diff.unjudged.len(), "cell not judged", "cells not judged"),
+    ];
+    let counts = counts.into_iter().filter(|(count, ..)| *count > 0);
+    let counts: Vec<String> = counts.map(|(count, one, several)| counted(count, one, several)).collect();
+    let news = if counts.is_empty() { "no verdict changed".to_owned() } else { counts.join(", ") };
+    format!("{news} since the run {}", old.id)
+}
+
+/// The most urgent first. An empty section is left out.
+pub fn sections(diff: &Diff) -> Vec<Section> {
+    let mut new: Vec<&Change> = diff.new.iter().filter(|_| diff.old_run.is_some()).collect();
+    new.sort_by_key(|change| !change.verdict.is_failure());
+    let items = |changes: &[Change]| grouped(diff, changes.iter());
+    let gone =
+        diff.gone.iter().map(|cell| vec![format!("{} (was {})", title(&cell.axes), cell.old_verdict.name())]);
+    let moved = diff.moved.iter().map(|moved| {
+        vec![format!("{}, in {}", moved_words(&moved.what), counted(moved.cells, "cell", "cells"))]
+    });
+    let sections = [
+        ("Regressed", items(&diff.regressions)),
+        ("Failing in a new way", items(&diff.changed)),
+        ("Fixed", items(&diff.fixes)),
+        ("Passing, though expected to fail", items(&diff.unexpected_passes)),
+        ("Flaky", items(&diff.flaky)),
+        ("New", grouped(diff, new.into_iter())),
+        ("Gone", gone.collect()),
+        ("Not judged this time", items(&diff.unjudged)),
+        ("Inputs that moved", moved.collect()),
+    ];
+    let section = |(title, mut items): (_, Vec<Vec<String>>)| {
+        if items.len() > MAX_ITEMS {
+            let rest = items.drain(MAX_ITEMS..).count();
+            items.push(vec![format!("and {rest} more, which `diff --json` lists")]);
+        }
+        Section { title, items }
+    };
+    sections.into_iter().filter(|(_, items)| !items.is_empty()).map(section).collect()
+}
+
+/// Cells with the same story are one item.
+fn grouped<'a>(diff: &Diff, changes: impl Iterator<Item = &'a Change>) -> Vec<Vec<String>> {
+    let (mut groups, mut known) = (Vec::new(), HashMap::new());
+    for change in changes {
+        let at = *known.entry(story(diff, change)).or_insert_with_key(|story| {
+            groups.push((story.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[at].1.push(change);
+    }
+    let item = |(mut lines, changes): (Vec<String>, Vec<&Change>)| {
+        lines[0] += &format!(", {}", counted(changes.len(), "cell", "cells"));
+        lines.extend(
+            changes.iter().take(MAX_LISTED).map(|cell| format!("cell {}: {}", cell.id, title(&cell.axes))),
+        );
+        lines
+            .extend((changes.len() > MAX_LISTED).then(|| format!("and {} more", changes.len() - MAX_LISTED)));
+        lines
+    };
+    groups.into_iter().map(item).collect()
+}
+
+fn story(diff: &Diff, change: &Change) -> Vec<String> {
+    let was = change.old_verdict.map_or(String::new(), |old| format!("{} → ", old.name()));
+    let unused = if change.gpu_unused { " without using the GPU" } else { "" };
+    let simulated = if change.evidence == Some(Evidence::Simulated) { " (simulated)" } else { "" };
+    let mut lines = vec![format!("{was}{}{unused}{simulated}", change.verdict.name())];
+    lines.extend(change.culprits.iter().map(culprit_words));
+    lines.extend(
+        change.error.iter().map(|error| format!("said: {}", error.lines().next().unwrap_or_default())),
+    );
+    lines.extend(change.expected.iter().map(|reason| format!("expected to fail: {reason}")));
+    if change.culprits.is_empty() {
+        lines.extend(change.answer.iter().map(|answer| format!("bisect: {answer}")));
+        let mut moves: Vec<String> = change.moved.iter().take(MAX_LISTED).map(moved_words).collect();
+        moves.extend(
+            (change.moved.len() > MAX_LISTED)
+                .then(|| format!("and {} more", change.moved.len() - MAX_LISTED)),
+        );
+        lines.extend((!moves.is_empty()).then(|| format!("moved: {}", moves.join("; "))));
+    }
+    let last = diff.old_run.as_ref().map(|run| &run.id);
+    let earlier = change.old_run.iter().filter(|run| Some(*run) != last);
+    lines.extend(earlier.map(|run| format!("last judged in the run {run}")));
+    lines
+}
+
+fn culprit_words(Culprit { axis, good, bad, untested, pulled_in_by, together_with, .. }: &Culprit) -> String {
+    let mut words = format!("culprit: {axis} {bad}; {good} works");
+    if !untested.is_empty() {
+        words += &format!("; it may be {}, which could not be tested", untested.join(" or "));
+    }
+    if !together_with.is_empty() {
+        words += &format!("; it could be changed only together with {}", together_with.join(", "));
+    }
+    if !pulled_in_by.is_empty() {
+        words += &format!("; pulled in by {}", pulled_in_by.join(", "));
+    }
+    words
+}
+
+fn moved_words(Move { input, name, old, new }: &Move) -> String {
+    let [old, new] = [old, new].map(|side| side.as_deref().unwrap_or("none"));
+    match input {
+        Input::Other => "the probe, its limits or the harness".to_owned(),
+        Input::Host => format!("host {name} {old} → {new}"),
+        _ => format!("{name} {old} → {new}"),
+    }
+}

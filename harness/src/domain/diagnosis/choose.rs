@@ -1,0 +1,193 @@
+//! Chooses the line that matters among all that look like trouble.
+
+use std::collections::{HashMap, HashSet};
+
+use super::lines::{self, Line, Role};
+use super::rules::{Meaning, Rule, Rules};
+use super::text::{MAX_ERROR_CHARS, normalise, presentable, strip_colour};
+use super::{Diagnosis, UNKNOWN};
+use crate::util::secrets;
+
+/// One rule that matches one line.
+#[derive(Clone, Copy)]
+struct Hit<'a> {
+    line: usize,
+    column: usize,
+    rule: &'a Rule,
+    rule_index: usize,
+    in_warning: bool,
+}
+
+struct Reading<'a> {
+    lines: Vec<Line<'a>>,
+    /// By line, then by the rule's rank.
+    hits: Vec<Hit<'a>>,
+    /// The first line of the last stage.
+    last_stage: usize,
+}
+
+impl Rules {
+    /// `None` for a healthy log.
+    pub fn diagnose(&self, log: &str) -> Option<Diagnosis> {
+        let log = strip_colour(log);
+        let reading = Reading::new(self, &log);
+        let crash = reading.first_in_last_stage(Meaning::Crash);
+        reading
+            .stated_failure()
+            .or_else(|| crash.and_then(|_| reading.cause_in_warning()))
+            .or_else(|| crash.is_none().then(|| reading.survived()).flatten())
+            .or_else(|| reading.first_in_last_stage(Meaning::Logged).or(crash).map(|hit| reading.of_hit(hit)))
+    }
+
+    /// For a log that is known to have failed. `ending`, such as "exit status 3", stands in when no
+    /// line tells more.
+    pub fn diagnose_failure(&self, log: &str, ending: &str) -> Diagnosis {
+        let log = strip_colour(log);
+        let reading = Reading::new(self, &log);
+        // Python's `sys.exit("message")` prints its message last, and exits with 1.
+        let last_words = || ending.ends_with("status 1").then(|| reading.last_words()).flatten();
+        reading
+            .stated_failure()
+            .or_else(|| reading.cause_in_warning())
+            .or_else(|| reading.first_in_last_stage(Meaning::Logged).map(|hit| reading.of_hit(hit)))
+            .or_else(last_words)
+            .unwrap_or_else(|| diagnosis(UNKNOWN, ending))
+    }
+
+    /// Why the GPU backend did not start, where the log of a fall back to the CPU says so.
+    pub fn reason_for_fallback(&self, log: &str) -> Option<Diagnosis> {
+        let log = strip_colour(log);
+        let reading = Reading::new(self, &log);
+        let reason = reading.hits.iter().find(|hit| hit.rule.meaning == Meaning::FallbackReason)?;
+        Some(reading.of_hit(*reason))
+    }
+
+    /// The lines of a part of a log that match a rule not yet in `seen`.
+    pub(super) fn notable_lines(&self, part: &str, seen: &mut HashSet<(usize, bool)>) -> Vec<String> {
+        let part = strip_colour(part);
+        let reading = Reading::new(self, &part);
+        let new = reading.hits.iter().filter(|hit| seen.insert((hit.rule_index, hit.in_warning)));
+        let mut numbers: Vec<usize> = new.map(|hit| hit.line).collect();
+        numbers.dedup();
+        numbers.into_iter().map(|number| reading.lines[number].text.to_string()).collect()
+    }
+}
+
+fn diagnosis(kind: &str, line: &str) -> Diagnosis {
+    Diagnosis { kind: kind.to_owned(), error: presentable(line), signature: normalise(line) }
+}
+
+impl<'a> Reading<'a> {
+    fn new(rules: &'a Rules, log: &'a str) -> Reading<'a> {
+        let compiled = rules.compiled();
+        let lines = lines::split(log);
+        let mut hits = Vec::new();
+        // Big logs repeat themselves.
+        let mut known = HashMap::new();
+        for (number, line) in lines.iter().enumerate().filter(|(_, line)| line.role != Role::Stage) {
+            let found = known.entry(&*line.text).or_insert_with(|| compiled.matcher.matches(&line.text));
+            let rules = || found.iter().map(|&(index, _)| &compiled.rules[index]);
+            let means = |meaning| rules().any(|rule| rule.meaning == meaning);
+            let in_warning = line.role == Role::Plain && means(Meaning::Warning) && !means(Meaning::Serious);
+            let harmless = means(Meaning::Harmless);
+            for &(rule_index, column) in &*found {
+                let rule = &compiled.rules[rule_index];
+                if !harmless || rule.meaning == Meaning::Harmless || (rule.from_user && rule.kind.is_some()) {
+                    hits.push(Hit { line: number, column, rule, rule_index, in_warning });
+                }
+            }
+        }
+        // A program that goes on to fall back has survived its earlier complaints.
+        let survived =
+            hits.iter().rfind(|hit| hit.rule.meaning == Meaning::Survived).map_or(0, |hit| hit.line);
+        hits.retain(|hit| {
+            hit.line >= survived || !matches!(hit.rule.meaning, Meaning::Fatal | Meaning::Logged)
+        });
+        let last_stage = lines.iter().rposition(|line| line.role == Role::Stage).map_or(0, |at| at + 1);
+        Reading { lines, hits, last_stage }
+    }
+
+    /// A failure that the log puts into words.
+    fn stated_failure(&self) -> Option<Diagnosis> {
+        let matched: HashSet<usize> = self.hits.iter().map(|hit| hit.rule_index).collect();
+        let is_cause = |hit: &&Hit| match hit.rule.meaning {
+            Meaning::Cause => hit.rule.from_user || !hit.in_warning,
+            Meaning::CauseIfPartnered => matched.contains(&(hit.rule_index + 1)),
+            _ => false,
+        };
+        let causes = || self.hits.iter().filter(is_cause);
+        let of_hit = |hit: &Hit| self.of_hit(*hit);
+        let finding = self.last(Role::ProbeFailed).map(|at| &*self.lines[at].text);
+        let wrong_result = finding.filter(|text| text.starts_with("wrong result"));
+        (causes().find(|hit| hit.rule.from_user).map(of_hit))
+            .or_else(|| wrong_result.map(|text| diagnosis("wrong-result", text)))
+            .or_else(|| {
+                self.last(Role::ProbeFellBack).map(|at| diagnosis("cpu-fallback", &self.lines[at].text))
+            })
+            .or_else(|| causes().next().map(of_hit))
+            .or_else(|| self.first_in_last_stage(Meaning::Symptom).map(|hit| self.of_hit(hit)))
+            .or_else(|| finding.map(|text| diagnosis(UNKNOWN, text)))
+            .or_else(|| self.root_exception().map(|at| diagnosis(UNKNOWN, &self.lines[at].text)))
+            .or_else(|| self.first_in_last_stage(Meaning::Fatal).map(|hit| self.of_hit(hit)))
+    }
+
+    fn last(&self, role: Role) -> Option<usize> {
+        self.lines.iter().rposition(|line| line.role == role)
+    }
+
+    fn first_in_last_stage(&self, meaning: Meaning) -> Option<Hit<'a>> {
+        let fits = |hit: &&Hit| hit.rule.meaning == meaning && hit.line >= self.last_stage && !hit.in_warning;
+        let mut hits = self.hits.iter().filter(fits);
+        hits.clone().find(|hit| hit.rule.from_user).or(hits.next()).copied()
+    }
+
+    /// The last exception, or the one that it was raised from.
+    fn root_exception(&self) -> Option<usize> {
+        let harmless = self.lines_meaning(&[Meaning::Harmless]);
+        let (mut root, mut wanted) = (None, true);
+        for (number, line) in self.lines.iter().enumerate().skip(self.last_stage).rev() {
+            match line.role {
+                Role::Exception if harmless.contains(&number) => {}
+                Role::Exception if wanted => (root, wanted) = (Some(number), false),
+                Role::Exception => break,
+                Role::CausedNext => wanted = true,
+                _ => {}
+            }
+        }
+        root
+    }
+
+    /// A warning explains a failure that has no words of its own.
+    fn cause_in_warning(&self) -> Option<Diagnosis> {
+        let fits = |hit: &&Hit| hit.rule.meaning == Meaning::Cause && hit.line >= self.last_stage;
+        self.hits.iter().find(fits).map(|hit| self.of_hit(*hit))
+    }
+
+    fn survived(&self) -> Option<Diagnosis> {
+        self.hits.iter().find(|hit| hit.rule.meaning == Meaning::Survived).map(|hit| self.of_hit(*hit))
+    }
+
+    fn last_words(&self) -> Option<Diagnosis> {
+        let idle = self.lines_meaning(&[Meaning::Harmless, Meaning::Warning, Meaning::Chatter]);
+        let says_something =
+            |number: &usize| !idle.contains(number) && self.lines[*number].text.contains(char::is_alphabetic);
+        let last = (self.last_stage..self.lines.len()).rfind(says_something)?;
+        Some(diagnosis(UNKNOWN, &self.lines[last].text))
+    }
+
+    fn lines_meaning(&self, meanings: &[Meaning]) -> HashSet<usize> {
+        self.hits.iter().filter(|hit| meanings.contains(&hit.rule.meaning)).map(|hit| hit.line).collect()
+    }
+
+    fn of_hit(&self, hit: Hit) -> Diagnosis {
+        let line = &*self.lines[hit.line].text;
+        let kind = hit.rule.kind.as_deref().unwrap_or(UNKNOWN);
+        if hit.column < MAX_ERROR_CHARS * 3 / 4 {
+            return diagnosis(kind, line);
+        }
+        // Keep the match in view. Masking comes first, as the cut could split a credential.
+        let masked = secrets::redact(line);
+        let column = secrets::redact(&line[..line.floor_char_boundary(hit.column)]).len();
+        diagnosis(kind, &format!("…{}", &masked[masked.floor_char_boundary(column.saturating_sub(100))..]))
+    }
+}

@@ -1,0 +1,240 @@
+//! The rules in `kinds.toml`: ours, and the user's, which outrank them.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{LazyLock, OnceLock};
+
+use serde::Deserialize;
+
+use super::UNKNOWN;
+use super::matcher::{self, Matcher};
+use crate::domain::knowledge;
+use crate::util::error::BadInput;
+
+static BUILTIN: LazyLock<RuleFile> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../../data/kinds.toml")).expect("the built-in rules are valid")
+});
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct RuleFile {
+    harmless: Vec<Pattern>,
+    warning: Vec<Pattern>,
+    serious: Vec<Pattern>,
+    fatal: Vec<Pattern>,
+    logged: Vec<Pattern>,
+    crash: Vec<Pattern>,
+    chatter: Vec<Pattern>,
+    kind: Vec<Kind>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Kind {
+    pub name: String,
+    #[serde(default)]
+    pub title: String,
+    #[serde(default)]
+    pub causes: Vec<String>,
+    #[serde(default)]
+    pub advice: String,
+    /// Where the advice comes from. Empty for a kind that only describes the harness's own finding.
+    #[serde(default)]
+    pub source: String,
+    #[serde(default)]
+    patterns: Vec<Pattern>,
+    #[serde(default)]
+    together: Vec<Together>,
+    #[serde(default)]
+    symptoms: Vec<Pattern>,
+    #[serde(default)]
+    warnings: Vec<Pattern>,
+    #[serde(default, rename = "fallback-reasons")]
+    fallback_reasons: Vec<Pattern>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Together {
+    line: Pattern,
+    with: Pattern,
+}
+
+/// A regular expression that is matched against one line.
+type Pattern = String;
+
+/// What a matching line tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Meaning {
+    /// The fault itself.
+    Cause,
+    /// The fault, if the rule after this one matches anywhere in the log.
+    CauseIfPartnered,
+    Partner,
+    /// A failure that often follows from another.
+    Symptom,
+    /// Trouble that the program survived.
+    Survived,
+    /// Why the GPU backend did not start, in a cell that then ran on the CPU.
+    FallbackReason,
+    Harmless,
+    Warning,
+    Serious,
+    Fatal,
+    Logged,
+    Crash,
+    Chatter,
+}
+
+pub(super) struct Rule {
+    pub meaning: Meaning,
+    pub kind: Option<String>,
+    pub from_user: bool,
+}
+
+pub(super) struct Compiled {
+    pub rules: Vec<Rule>,
+    pub matcher: Matcher,
+}
+
+pub struct Rules {
+    /// Highest rank first.
+    user: Vec<RuleFile>,
+    compiled: OnceLock<Compiled>,
+}
+
+impl Rules {
+    pub fn builtin() -> Rules {
+        Rules { user: Vec::new(), compiled: OnceLock::new() }
+    }
+
+    /// The built-in rules, outranked by the user's `kinds.toml`, outranked by `extra_files`.
+    pub fn load(extra_files: &[PathBuf]) -> Result<Rules, BadInput> {
+        let mut rules = Rules::builtin();
+        for path in extra_files {
+            rules.add(knowledge::read_toml(path)?, &path.display().to_string())?;
+        }
+        if let Some(file) = knowledge::user_file("kinds.toml")? {
+            rules.add(file, "kinds.toml in the configuration folder")?;
+        }
+        Ok(rules)
+    }
+
+    pub(super) fn add(&mut self, mut file: RuleFile, origin: &str) -> Result<(), BadInput> {
+        file.check()
+            .map_err(|error| BadInput { message: format!("{origin}: {}", error.message), ..error })?;
+        file.kind.iter_mut().for_each(Kind::inherit);
+        self.user.push(file);
+        Ok(())
+    }
+
+    pub fn kind(&self, name: &str) -> Option<&Kind> {
+        self.files().flat_map(|file| &file.kind).find(|kind| kind.name == name)
+    }
+
+    /// Every name that a result's kind can have, sorted.
+    pub fn kind_names(&self) -> Vec<&str> {
+        let names = self.files().flat_map(|file| &file.kind).map(|kind| kind.name.as_str());
+        names.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn files(&self) -> impl Iterator<Item = &RuleFile> {
+        self.user.iter().chain([&*BUILTIN])
+    }
+
+    pub(super) fn compiled(&self) -> &Compiled {
+        self.compiled.get_or_init(|| {
+            let (mut rules, mut sources) = (Vec::new(), Vec::new());
+            for (rank, file) in self.files().enumerate() {
+                for (meaning, kind, source) in file.patterns() {
+                    let from_user = rank < self.user.len();
+                    rules.push(Rule { meaning, kind: kind.map(str::to_owned), from_user });
+                    sources.push(source.to_owned());
+                }
+            }
+            Compiled { rules, matcher: Matcher::new(sources) }
+        })
+    }
+}
+
+/// The built-in wordings of one kind.
+pub(super) fn builtin_patterns(kind: &str) -> impl Iterator<Item = &'static str> {
+    BUILTIN.patterns().into_iter().filter(move |found| found.1 == Some(kind)).map(|found| found.2)
+}
+
+impl RuleFile {
+    #[cfg(test)]
+    pub(super) fn builtin() -> &'static RuleFile {
+        &BUILTIN
+    }
+
+    fn patterns(&self) -> Vec<(Meaning, Option<&str>, &str)> {
+        let mut lists = vec![
+            (Meaning::Harmless, None, &self.harmless[..]),
+            (Meaning::Warning, None, &self.warning),
+            (Meaning::Serious, None, &self.serious),
+            (Meaning::Fatal, None, &self.fatal),
+            (Meaning::Logged, None, &self.logged),
+            (Meaning::Crash, None, &self.crash),
+            (Meaning::Chatter, None, &self.chatter),
+        ];
+        for kind in &self.kind {
+            let name = Some(kind.name.as_str());
+            for pair in &kind.together {
+                lists.push((Meaning::CauseIfPartnered, name, std::slice::from_ref(&pair.line)));
+                lists.push((Meaning::Partner, name, std::slice::from_ref(&pair.with)));
+            }
+            lists.push((Meaning::Cause, name, &kind.patterns));
+            lists.push((Meaning::Symptom, name, &kind.symptoms));
+            lists.push((Meaning::Survived, name, &kind.warnings));
+            lists.push((Meaning::FallbackReason, name, &kind.fallback_reasons));
+        }
+        let mut all = Vec::new();
+        for (meaning, kind, list) in lists {
+            all.extend(list.iter().map(|pattern| (meaning, kind, pattern.as_str())));
+        }
+        all
+    }
+
+    pub(super) fn check(&self) -> Result<(), BadInput> {
+        for kind in &self.kind {
+            let is_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+            if kind.name.is_empty() || !kind.name.chars().all(is_name) {
+                return Err(BadInput::new(format!("{:?} is not a kind's name", kind.name))
+                    .hint("use letters, digits and hyphens, as in \"no-binary-for-gpu\""));
+            }
+        }
+        for (meaning, kind, source) in self.patterns() {
+            let place = kind.map_or(format!("{meaning:?}").to_lowercase(), |kind| format!("kind {kind}"));
+            let regex = matcher::compile(source).map_err(|error| {
+                BadInput::new(format!("{place}: {error}"))
+                    .hint("a pattern is a regular expression: put \\ before ( ) [ ] . * + ? to mean the sign")
+            })?;
+            if regex.is_match(b"") && regex.is_match(UNKNOWN.as_bytes()) {
+                return Err(BadInput::new(format!("{place}: the pattern {source:?} matches every line")));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Kind {
+    /// A user who adds a wording to a built-in kind need not repeat its advice.
+    fn inherit(&mut self) {
+        if let Some(builtin) = BUILTIN.kind.iter().find(|kind| kind.name == self.name) {
+            if self.advice.is_empty() && self.source.is_empty() {
+                self.source.clone_from(&builtin.source);
+            }
+            for (own, inherited) in [(&mut self.title, &builtin.title), (&mut self.advice, &builtin.advice)] {
+                if own.is_empty() {
+                    own.clone_from(inherited);
+                }
+            }
+            if self.causes.is_empty() {
+                self.causes.clone_from(&builtin.causes);
+            }
+        } else if self.title.is_empty() {
+            self.title.clone_from(&self.name);
+        }
+    }
+}

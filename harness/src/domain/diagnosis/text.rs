@@ -1,0 +1,115 @@
+//! Cleans one line of a log: for reading, and for grouping.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use crate::util::secrets;
+
+pub const MAX_ERROR_CHARS: usize = 500;
+const MAX_SIGNATURE_CHARS: usize = 300;
+
+/// Compiles a fixed pattern with ASCII classes, which are much cheaper than Unicode's.
+pub fn ascii_regex(source: &str) -> Regex {
+    let source = source
+        .replace(r"\d", "[0-9]")
+        .replace(r"\w", "[0-9A-Za-z_]")
+        .replace(r"\s", r"[ \t\n]")
+        .replace(r"\S", r"[^ \t\n]")
+        .replace(r"\b", r"(?-u:\b)");
+    Regex::new(&source).expect("a fixed pattern is valid")
+}
+
+/// Removes terminal escapes, also in the forms that they take once pasted into a web page.
+pub fn strip_colour(text: &str) -> Cow<'_, str> {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        ascii_regex(concat!(
+            r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9]|[78=>M])?",
+            r"|(?:␛|\x{fffd}|\^\[)\[[0-9;]*[mK]"
+        ))
+    });
+    let may_have_escapes = text.contains('\x1b') || text.contains('^') || !text.is_ascii();
+    if may_have_escapes { ESCAPE.replace_all(text, "") } else { Cow::Borrowed(text) }
+}
+
+pub fn shorten(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        None => text.to_owned(),
+        Some(_) => text.chars().take(limit - 1).chain(['…']).collect(),
+    }
+}
+
+/// One line, fit to store and show.
+pub fn presentable(line: &str) -> String {
+    shorten(&single_line(line), MAX_ERROR_CHARS)
+}
+
+fn single_line(line: &str) -> String {
+    let line = strip_colour(line);
+    let words = line.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    secrets::redact(&words.collect::<Vec<_>>().join(" ")).into_owned()
+}
+
+/// Applied in order, before numbers go.
+const REWRITES: &[(&str, &str)] = &[
+    // Loggers' tags.
+    (r"\[[TDIWEF] ?\d[\d/-]+ [\d:.]+[^\]]*\] *|\b[IWEF]\d{4} [\d:.]+ +\d+ \S+\] *", ""),
+    (r"\[[\w.]+:[\w~<>()]*@\d+\] *|\[[\w./]+\.\w+:\d+\] *|\[(?:pid|tid|rank):? ?[^\]]*\]:? *", ""),
+    (r"\([\w:]+ pid=\d+\) *|^\[ *\d+\.\d+\] *|^\[Genesis\] (?:\[[^\]]*\] *)*", ""),
+    (r"^(?::\d:)?[\w.]+ *: ?\d+ *: \d+ us: *(?:\d+ ?: *)?", ""),
+    (
+        r"\[?(?:time=)?\b(?:\d{4}[-/]\d\d[-/]\d\d[T ]|\d\d-\d\d )?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:\d\d)?\]?:? *",
+        "",
+    ),
+    (r"\b[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d\b", "PCI"),
+    // Text that only some versions add.
+    (r"\.? Did you mean:? .*|( of memory)\. Tried to allocate .*|(Cannot select:) 0x.*", "${1}${2}"),
+    (r"(cannot import name '[^']*' from '[^']*') \(.*", "${1}"),
+    (r" \(from versions: \d.*", ""),
+    (r"<(\w+\.\w+): -?\d+>", "${1}"),
+    (r"^\S+: (\S+:\d+: ).*: (Assertion )", "${1}${2}"),
+    // Places. A file keeps its name and a device its path.
+    (r"\b(?:https?|file)://[^\s`'\x22)]+", "URL"),
+    (r"(^|[\s`'\x22(\[=])/dev/", "${1}\u{1}"),
+    (r"(^|[\s`'\x22(\[=])(?:~|\.+)?/(?:[^\s/`'\x22():]*/)*", "${1}"),
+    (r"\b[A-Za-z]:[\\/](?:[^\\/:\x22']*[\\/])*", ""),
+    (r"\x01", "/dev/"),
+    (r"(\.(?:py|jl|go|rs|cc?|cpp|cu|hip|h|hpp)):\d+(?::\d+)?", "${1}"),
+    (r"\.cpython-[\w-]+\.so|\.so(?:\.\d+)+", ".so"),
+    // Names made up for one run.
+    (r"\b0x[0-9a-fA-F]+\b", "ADDR"),
+    (r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "ID"),
+    (r"\b(tmp)[0-9A-Za-z_]{6,}", "${1}"),
+    (r"_c\d+_\d+(?:_kernel_\d+)?", ""),
+    (r"([A-Za-z_])\d{6,}", "${1}N"),
+    (r"\b(gfx)\d[0-9a-f]{2,3}\b|(_gfx)\d[0-9a-f]{2,3}|\b(cp)3\d+t?\b|(renderD)\d+", "${1}${2}${3}${4}N"),
+    (r"\b\d+(?:\.\d+)? ?(?:[KMGT]i?B|bytes)\b", "SIZE"),
+    // Versions and fractions.
+    (r"(^|[^A-Za-z0-9.])-?v?\d+(?:\.\d+)+(?:e[-+]\d+|[\w+!]*(?:\.[\w+]+)*)|(python)3\.\d+", "${1}${2}N"),
+];
+
+/// A readable signature: the line without times, places, addresses, counts and versions.
+pub fn normalise(line: &str) -> String {
+    static COMPILED: LazyLock<Vec<Regex>> =
+        LazyLock::new(|| REWRITES.iter().map(|(source, _)| ascii_regex(source)).collect());
+    // An error code tells faults apart, so it stays; so does a quoted literal.
+    static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+        ascii_regex(concat!(
+            r"(?P<kept>\b(?:[Ee]rror|[Ee]rrno|code|status|signal):? [#(]?-?\d{1,5}\b)",
+            r"|(?P<hash>\b[0-9a-f]{8,}\b)|(?P<before>^|[ =(\[])-\d+\b|\b\d+(?:e[-+]?\d+|[mun]?s)?\b"
+        ))
+    });
+    let mut text = shorten(&single_line(line), 4 * MAX_ERROR_CHARS);
+    for (shape, (_, replacement)) in COMPILED.iter().zip(REWRITES) {
+        if let Cow::Owned(rewritten) = shape.replace_all(&text, *replacement) {
+            text = rewritten;
+        }
+    }
+    let text = NUMBER.replace_all(&text, |found: &Captures| match (found.name("kept"), found.name("hash")) {
+        (Some(kept), _) => kept.as_str().to_owned(),
+        (_, Some(hash)) if hash.as_str().contains(char::is_alphabetic) => "ID".to_owned(),
+        _ => format!("{}N", found.name("before").map_or("", |before| before.as_str())),
+    });
+    shorten(text.trim(), MAX_SIGNATURE_CHARS)
+}

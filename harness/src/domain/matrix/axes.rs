@@ -1,0 +1,297 @@
+//! `[axes]`, and the single cells of `[[include]]`.
+
+use std::collections::HashSet;
+
+use super::node::{Entry, Node, Parsed};
+use super::parse::Context;
+use super::settings::{self, CARRIED_KEYS, HOST, IMAGE_KEYS};
+use super::{Axis, Point, Settings, Value, find_axis, packages};
+use crate::domain::knowledge::targets::is_target_name;
+use crate::domain::model::{AxisKind, CPU, UNSET};
+use crate::domain::spec::{ImageSpec, Source, normalise_package};
+use crate::util::secrets;
+
+pub const KEYS: [&str; 6] = ["image", "gfx", "python", "packages", "env", "custom"];
+pub const CUSTOM_KEYS: [&str; 4] = ["label", "image", "python", "packages"];
+const MAX_AXES: usize = 1000;
+const MAX_VALUES: usize = 100_000;
+
+/// Each axis with the place where it was written.
+pub type Written<'a> = Vec<(Axis, Node<'a>)>;
+
+pub fn all<'a>(node: Node<'a>, context: &Context) -> anyhow::Result<Written<'a>> {
+    let table = node.table("[axes]", &[&KEYS]).map_err(|error| match &error.hint {
+        Some(hint) if hint.starts_with("did you") => error,
+        _ => error.hint(
+            "[axes] has image, gfx and python; others go in [axes.packages], [axes.env] or [axes.custom]",
+        ),
+    })?;
+    let mut axes = Written::new();
+    for (key, kind) in [("image", AxisKind::Image), ("gfx", AxisKind::Gfx), ("python", AxisKind::Python)] {
+        if let Some(node) = table.get(key) {
+            let axis = axis(key, kind, node, &[], context)?;
+            add(&mut axes, axis, node)?;
+        }
+    }
+    let targets = targets_of(axes.iter().map(|(axis, _)| axis));
+    for (key, kind) in [("packages", AxisKind::Package), ("env", AxisKind::Env), ("custom", AxisKind::Custom)]
+    {
+        for entry in table.read(key, |node| node.entries(&format!("[axes.{key}]")))?.unwrap_or_default() {
+            match kind {
+                AxisKind::Package => packages::name(&entry)?,
+                AxisKind::Env => settings::variable_name(&entry)?,
+                _ => custom_name(&entry)?,
+            };
+            add(&mut axes, axis(entry.key, kind, entry.node, &targets, context)?, entry.node)?;
+        }
+    }
+    Ok(axes)
+}
+
+pub fn add<'a>(axes: &mut Written<'a>, axis: Axis, node: Node<'a>) -> Parsed<()> {
+    let same = |other: &Axis| match (other.kind, axis.kind) {
+        (AxisKind::Package, AxisKind::Package) => {
+            normalise_package(&other.name) == normalise_package(&axis.name)
+        }
+        _ => other.name == axis.name,
+    };
+    if axes.iter().any(|(other, _)| same(other)) {
+        return Err(node
+            .error(&format!("two axes are named `{}`", axis.name))
+            .hint("rename one, or join them"));
+    }
+    if axes.len() == MAX_AXES {
+        return Err(node.error(&format!("a matrix can have {MAX_AXES} axes")).hint("split the matrix"));
+    }
+    axes.push((axis, node));
+    Ok(())
+}
+
+fn custom_name(entry: &Entry) -> Parsed<String> {
+    if entry.key.is_empty() || entry.key.contains(|c: char| c == '=' || c.is_control()) {
+        return Err(entry.error("an axis needs a name with no `=`").hint("flags name a value as AXIS=VALUE"));
+    }
+    Ok(entry.key.to_owned())
+}
+
+fn targets_of<'a>(mut axes: impl Iterator<Item = &'a Axis>) -> Vec<String> {
+    let gfx = axes.find(|axis| axis.kind == AxisKind::Gfx);
+    gfx.map_or(vec![CPU.to_owned()], |axis| axis.values.iter().map(|value| value.label.clone()).collect())
+}
+
+fn axis(
+    name: &str,
+    kind: AxisKind,
+    node: Node,
+    targets: &[String],
+    context: &Context,
+) -> anyhow::Result<Axis> {
+    let items = node.items();
+    if items.is_empty() {
+        return Err(node
+            .error(&format!("the axis `{name}` is empty"))
+            .hint("give it a value, or remove it")
+            .into());
+    }
+    if items.len() > MAX_VALUES {
+        return Err(node
+            .error(&format!("an axis can have {MAX_VALUES} values"))
+            .hint("split the matrix")
+            .into());
+    }
+    let (mut values, mut labels, mut open) = (Vec::new(), HashSet::new(), false);
+    // What an index or a host supplies may overlap what is written, and yields to it.
+    let mut supplied = Vec::new();
+    for (position, item) in items.into_iter().enumerate() {
+        let is_range = item.value.get_ref().get("range").is_some();
+        for mut value in values_of(name, kind, item, targets, context)? {
+            if value.label == secrets::MASK {
+                value.label = format!("secret-{}", position + 1);
+            }
+            if is_range || value.from_host {
+                open = true;
+                supplied.push(value);
+            } else if labels.insert(value.label.clone()) {
+                values.push(value);
+            } else {
+                let message = format!("the axis `{name}` has two values named `{}`", value.label);
+                return Err(item.error(&message).hint("remove one, or give each its own `label`").into());
+            }
+        }
+    }
+    for value in supplied {
+        if labels.insert(value.label.clone()) {
+            values.push(value);
+        } else if let Some(twin) = values.iter_mut().find(|twin| twin.label == value.label) {
+            twin.from_host |= value.from_host;
+        }
+    }
+    let ordered = put_in_order(kind, &mut values);
+    Ok(Axis { name: name.to_owned(), kind, listed: values.len(), values, ordered, open })
+}
+
+/// Moves the values that have an order to the front, and counts them.
+fn put_in_order(kind: AxisKind, values: &mut [Value]) -> usize {
+    let has_image =
+        |value: &Value| value.settings.image.as_ref().is_some_and(|image| *image != ImageSpec::Host);
+    // Two values named `latest` on different indexes have no order between them.
+    let is_latest =
+        |value: &Value| value.settings.packages.values().all(|spec| spec.source == Source::Latest);
+    let one_latest = values.iter().filter(|value| is_latest(value)).count() == 1;
+    const UNORDERED: u8 = 2;
+    let rank = |value: &Value| match kind {
+        AxisKind::Package | AxisKind::Python if value.version.is_some() => 0,
+        AxisKind::Package if one_latest && is_latest(value) => 1,
+        AxisKind::Image | AxisKind::Custom if has_image(value) => 0,
+        _ => UNORDERED,
+    };
+    values.sort_by_cached_key(|value| {
+        (rank(value), value.version.as_ref().map(crate::execution::index::newness))
+    });
+    values.iter().filter(|value| rank(value) != UNORDERED).count()
+}
+
+fn values_of(
+    name: &str,
+    kind: AxisKind,
+    node: Node,
+    targets: &[String],
+    context: &Context,
+) -> anyhow::Result<Vec<Value>> {
+    Ok(match kind {
+        AxisKind::Image => vec![image(node, context)?],
+        AxisKind::Gfx => gfx(node, context)?,
+        AxisKind::Python => {
+            let (label, version) = settings::python(node)?;
+            let settings = Settings { python: Some(label.clone()), ..Default::default() };
+            vec![Value { label, version: Some(version), settings, from_host: false }]
+        }
+        AxisKind::Package => packages::values(&normalise_package(name), node, context, targets)?,
+        AxisKind::Env => vec![variable(name, node)?],
+        AxisKind::Custom => vec![custom(node, targets, context)?],
+        AxisKind::Probe => {
+            return Err(node.error("there is no such probe").hint("define it under [probes]").into());
+        }
+    })
+}
+
+fn image(node: Node, context: &Context) -> Parsed<Value> {
+    let (label, image, carried) = if node.is_table() {
+        let table = node.table("an image", &[&["label"], &IMAGE_KEYS, &CARRIED_KEYS])?;
+        let (written, image) = settings::image_of(&table)?;
+        (settings::label(&table)?.unwrap_or(written), image, settings::carried(&table, context)?)
+    } else {
+        let (written, image) = settings::image_named(node)?;
+        (written, image, Settings::default())
+    };
+    Ok(Value { label, settings: Settings { image: Some(image), ..carried }, ..Default::default() })
+}
+
+fn gfx(node: Node, context: &Context) -> anyhow::Result<Vec<Value>> {
+    let written = node.text("a gfx target")?.trim().to_ascii_lowercase();
+    let from_host = written == HOST;
+    if !from_host && written != CPU && !is_target_name(&written) {
+        let hint = match context.targets.products_in(&written).first() {
+            Some((target, _)) => format!("that product is \"{}\"", target.name),
+            None => "write a target such as \"gfx1100\", \"host\" for whatever is installed, or \"cpu\""
+                .to_owned(),
+        };
+        return Err(node.error(&format!("`{written}` is not a gfx target")).hint(hint).into());
+    }
+    let mut targets = if from_host { context.lookup.host_targets()? } else { Vec::new() };
+    if targets.is_empty() {
+        targets.push(written);
+    }
+    let value = |label: String| {
+        let settings = Settings { gfx: Some(label.clone()), ..Default::default() };
+        Value { label, settings, from_host, version: None }
+    };
+    Ok(targets.into_iter().map(value).collect())
+}
+
+fn variable(name: &str, node: Node) -> Parsed<Value> {
+    let (label, value) = if node.is_table() {
+        let table = node.table("a variable's value", &[&["label", "value"]])?;
+        let missing =
+            || node.error("this has no `value`").hint("write { label = \"short\", value = \"...\" }");
+        (settings::label(&table)?, table.read("value", settings::variable_value)?.ok_or_else(missing)?)
+    } else {
+        (None, settings::variable_value(node)?)
+    };
+    let label = label.unwrap_or_else(|| match &value {
+        None => UNSET.to_owned(),
+        Some(value) if secrets::is_secret_variable(name, value) => secrets::MASK.to_owned(),
+        Some(value) => secrets::redact(value).into_owned(),
+    });
+    let settings = Settings { env: [(name.to_owned(), value)].into(), ..Default::default() };
+    Ok(Value { label, settings, ..Default::default() })
+}
+
+fn custom(node: Node, targets: &[String], context: &Context) -> anyhow::Result<Value> {
+    let table = node.table("a custom axis's value", &[&CUSTOM_KEYS, &CARRIED_KEYS])?;
+    let missing = || node.error("this value has no `label`").hint("add one, such as label = \"preloaded\"");
+    let label = settings::label(&table)?.ok_or_else(missing)?;
+    let mut settings = settings::carried(&table, context)?;
+    settings.python = table.read("python", settings::python)?.map(|(python, _)| python);
+    settings.image = table.read("image", |node| match node.is_table() {
+        true => Ok(settings::image_of(&node.table("an image", &[&IMAGE_KEYS])?)?.1),
+        false => Ok(settings::image_named(node)?.1),
+    })?;
+    for entry in table.read("packages", |node| node.entries("`packages`"))?.unwrap_or_default() {
+        if entry.node.is_list() || entry.node.value.get_ref().get("range").is_some() {
+            let hint = "to try several, make the package an axis under [axes.packages]";
+            return Err(entry.node.error("a custom value sets one version of a package").hint(hint).into());
+        }
+        for carried in packages::values(&packages::name(&entry)?, entry.node, context, targets)? {
+            let carried = carried.settings;
+            settings.packages.extend(carried.packages);
+            settings.env.extend(carried.env);
+            settings.setup.extend(carried.setup);
+            settings.rocm_setup = settings.rocm_setup.or(carried.rocm_setup);
+            settings.apt.extend(carried.apt);
+            settings.requirements.extend(carried.requirements);
+            settings.container = settings.container.or(carried.container);
+        }
+    }
+    Ok(Value { label, settings, ..Default::default() })
+}
+
+/// One `[[include]]`. A value that its axis lacks is added to it, outside the product.
+pub fn single_cell(node: Node, axes: &mut [Axis], context: &Context) -> anyhow::Result<Point> {
+    let targets = targets_of(axes.iter());
+    let mut point = vec![None; axes.len()];
+    for entry in node.entries("an [[include]] cell")? {
+        let at = find_axis(axes, entry.key).map_err(|error| entry.locate(error))?;
+        let axis = &mut axes[at];
+        let written = entry.node.text_or_integer("a value").ok();
+        point[at] = written.and_then(|label| axis.position(&label));
+        if point[at].is_some() {
+            continue;
+        }
+        if matches!(axis.kind, AxisKind::Custom | AxisKind::Probe) && !entry.node.is_table() {
+            return Err(entry.node.locate(axis.no_such_value(&entry.node.text("a value")?)).into());
+        }
+        let several = || entry.node.error("an [[include]] is one cell").hint("give one value for each axis");
+        let [value] = values_of(&axis.name, axis.kind, entry.node, &targets, context)?
+            .try_into()
+            .map_err(|_| several())?;
+        if entry.node.is_table() && axis.position(&value.label).is_some() {
+            let message = format!("the axis `{}` already has a value named `{}`", axis.name, value.label);
+            return Err(entry
+                .node
+                .error(&message)
+                .hint("name it by that label, or give this one another")
+                .into());
+        }
+        point[at] = Some(axis.position_or_add(value));
+    }
+    let complete = |(chosen, axis): (Option<usize>, &mut Axis)| match chosen {
+        Some(value) => Ok(value),
+        None if axis.listed == 1 => Ok(0),
+        None => axis.position(UNSET).ok_or_else(|| {
+            let hint = format!("add {} = \"{}\"", axis.name, axis.values[0].label);
+            node.error(&format!("this cell does not say which `{}` it has", axis.name)).hint(hint)
+        }),
+    };
+    Ok(point.into_iter().zip(axes).map(complete).collect::<Parsed<_>>()?)
+}

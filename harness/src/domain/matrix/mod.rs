@@ -1,0 +1,163 @@
+//! The matrix file: read strictly, once, into types that need no further checks.
+
+mod axes;
+mod node;
+mod overrides;
+mod packages;
+mod parse;
+mod probes;
+mod rules;
+mod sections;
+mod settings;
+#[cfg(test)]
+pub mod tests;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use rules::{Condition, Expectation};
+
+use self::node::suggestion;
+use crate::domain::knowledge::indexes::Indexes;
+use crate::domain::knowledge::targets::Targets;
+use crate::domain::model::{AxisInfo, AxisKind};
+use crate::domain::spec::{Container, ImageSpec, Index, Install, PackageSpec, Probe, normalise_package};
+use crate::util::error::BadInput;
+use crate::util::secrets::Secrets;
+
+pub const MAX_FILE_BYTES: u64 = 4 << 20;
+
+/// A cell as the index of its value on each axis.
+pub type Point = Vec<usize>;
+
+#[derive(Clone, Debug)]
+pub struct Matrix {
+    pub name: String,
+    pub timeout_seconds: f64,
+    pub axes: Vec<Axis>,
+    /// What every cell starts from: the default probe, and `[install]`'s `setup` and `rocm-setup`.
+    pub base: Settings,
+    pub install: Install,
+    pub container: Container,
+    pub included: Vec<Point>,
+    pub excluded: Vec<Condition>,
+    pub expected: Vec<Expectation>,
+    /// TheRock's family for each target that has one.
+    pub families: BTreeMap<String, String>,
+    /// The credentials that the file holds.
+    pub secrets: Secrets,
+}
+
+#[derive(Clone, Debug)]
+pub struct Axis {
+    pub name: String,
+    pub kind: AxisKind,
+    /// The ordered values, oldest first; then the unordered; then those outside the product.
+    pub values: Vec<Value>,
+    pub ordered: usize,
+    /// How many of the first values form the product. The rest belong to single cells.
+    pub listed: usize,
+    /// Whether the values came from an index or a host, so that a rule may name others.
+    pub open: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Value {
+    pub label: String,
+    pub version: Option<pep440_rs::Version>,
+    /// Whether `gfx = "host"` brought this value in.
+    pub from_host: bool,
+    pub settings: Settings,
+}
+
+/// What one value contributes to a cell.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub image: Option<ImageSpec>,
+    pub gfx: Option<String>,
+    pub python: Option<String>,
+    pub packages: BTreeMap<String, PackageSpec>,
+    pub env: BTreeMap<String, Option<String>>,
+    pub setup: Vec<String>,
+    pub rocm_setup: Option<bool>,
+    pub apt: Vec<String>,
+    pub requirements: Vec<String>,
+    pub probe: Option<Arc<Probe>>,
+    pub timeout_seconds: Option<f64>,
+    pub container: Option<Container>,
+}
+
+/// The two things a matrix can ask of the world before it is planned.
+pub trait Lookup {
+    /// Every release of a package: on `index` if given, else wherever `install` looks.
+    /// With `pythons`, only those that one of them can install.
+    fn releases(
+        &self,
+        package: &str,
+        index: Option<&Index>,
+        install: &Install,
+        pythons: &[String],
+    ) -> anyhow::Result<Vec<pep440_rs::Version>>;
+
+    /// The targets that `gfx = "host"` stands for.
+    fn host_targets(&self) -> anyhow::Result<Vec<String>>;
+}
+
+impl Matrix {
+    pub fn load(path: &Path, lookup: &dyn Lookup) -> anyhow::Result<Matrix> {
+        Matrix::from_text(path, &crate::util::input::read_text(path, MAX_FILE_BYTES)?, lookup)
+    }
+
+    pub fn from_text(path: &Path, text: &str, lookup: &dyn Lookup) -> anyhow::Result<Matrix> {
+        parse::matrix(path, text, &Targets::load()?, &Indexes::load()?, lookup)
+    }
+
+    pub fn axis_named(&self, name: &str) -> Result<usize, BadInput> {
+        find_axis(&self.axes, name)
+    }
+
+    /// Reads `A=V` flags. Several values of one axis match any of them.
+    pub fn condition(&self, pairs: &[(String, String)]) -> Result<Condition, BadInput> {
+        let mut condition = Condition::default();
+        for (name, value) in pairs {
+            let axis = self.axis_named(name)?;
+            condition.allow(axis, self.axes[axis].select(value)?);
+        }
+        Ok(condition)
+    }
+
+    /// The cell that has these labels, if the axes still have them.
+    pub fn point_named(&self, labels: &crate::domain::model::Axes) -> Option<Point> {
+        self.axes.iter().map(|axis| axis.position(labels.get(&axis.name)?)).collect()
+    }
+
+    pub fn is_excluded(&self, point: &[usize]) -> bool {
+        self.excluded.iter().any(|rule| rule.matches(point))
+    }
+
+    pub fn axis_infos(&self) -> Vec<AxisInfo> {
+        let info = |axis: &Axis| AxisInfo {
+            name: axis.name.clone(),
+            kind: axis.kind,
+            values: axis.values.iter().map(|value| value.label.clone()).collect(),
+            ordered: axis.ordered,
+        };
+        self.axes.iter().map(info).collect()
+    }
+}
+
+fn find_axis(axes: &[Axis], name: &str) -> Result<usize, BadInput> {
+    let as_package = |axis: &Axis| {
+        axis.kind == AxisKind::Package && normalise_package(&axis.name) == normalise_package(name)
+    };
+    let exact = axes.iter().position(|axis| axis.name == name);
+    exact.or_else(|| axes.iter().position(as_package)).ok_or_else(|| {
+        let names = axes.iter().map(|axis| axis.name.as_str());
+        BadInput::new(format!("the matrix has no axis `{name}`")).hint(suggestion(
+            name,
+            names,
+            "the axes are",
+        ))
+    })
+}

@@ -1,0 +1,128 @@
+//! The top level of a matrix file.
+
+use std::path::Path;
+
+use toml::de::{DeTable, DeValue};
+
+use super::node::{File, Node};
+use super::{Lookup, Matrix, Settings, axes, probes, rules, sections};
+use crate::domain::knowledge::indexes::Indexes;
+use crate::domain::knowledge::targets::Targets;
+use crate::domain::spec::Install;
+use crate::util::secrets::Secrets;
+
+pub const KEYS: [&str; 9] =
+    ["name", "timeout", "axes", "install", "container", "probes", "include", "exclude", "expect"];
+const DEFAULT_TIMEOUT_SECONDS: f64 = 300.0;
+
+/// What reading a value needs beyond its own text.
+pub struct Context<'a> {
+    pub targets: &'a Targets,
+    pub indexes: &'a Indexes,
+    pub lookup: &'a dyn Lookup,
+    pub install: &'a Install,
+    /// Every Python that a cell can have; empty if one is left to an image.
+    pub pythons: &'a [String],
+    /// The matrix's `[container]`, which a value's own adds to.
+    pub container: &'a crate::domain::spec::Container,
+}
+
+pub fn matrix(
+    path: &Path,
+    text: &str,
+    targets: &Targets,
+    indexes: &Indexes,
+    lookup: &dyn Lookup,
+) -> anyhow::Result<Matrix> {
+    let file = File { path, text };
+    let document = DeTable::parse(text).map_err(|error| syntax_error(&file, &error))?;
+    let document = toml::Spanned::new(document.span(), DeValue::Table(document.into_inner()));
+    let top = Node { file: &file, value: &document }.table("the matrix", &[&KEYS])?;
+
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let name = top.text("name")?.filter(|name| !name.trim().is_empty()).unwrap_or(stem);
+    let timeout_seconds = top.read("timeout", sections::duration)?.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+    let (install, base) = top.read("install", |node| sections::install(node, indexes))?.unwrap_or_default();
+    let container = top.read("container", |node| sections::container(node, &Default::default()))?;
+    let container = container.unwrap_or_default();
+    let pythons = &pythons(top.get("axes"), top.get("include"));
+    let context = Context { targets, indexes, lookup, pythons, install: &install, container: &container };
+
+    let mut written = match top.get("axes") {
+        Some(node) => axes::all(node, &context)?,
+        None => Vec::new(),
+    };
+    if let Some(node) = top.get("probes") {
+        axes::add(&mut written, probes::axis(node, &context)?, node)?;
+    }
+    let (mut axes, places): (Vec<_>, Vec<_>) = written.into_iter().unzip();
+    if axes.is_empty() {
+        let hint = "add [axes.packages] or [probes.NAME]; `gfxmatrix init` writes an example";
+        return Err(file.error_at(0..0, "the matrix has no axis and no probe").hint(hint).into());
+    }
+    let mut included = Vec::new();
+    for node in top.get("include").map_or(Vec::new(), Node::items) {
+        included.push(axes::single_cell(node, &mut axes, &context)?);
+    }
+    let excluded = top.each("exclude", |node| rules::condition(node, &axes, "an [[exclude]] rule"))?;
+    let expected = top.each("expect", |node| rules::expectation(node, &axes))?;
+    rules::check_conflicts(&axes, &places, &excluded, &included)?;
+
+    let mut secrets = Secrets::default();
+    secrets.add_from_urls(text);
+    for settings in axes.iter().flat_map(|axis| &axis.values).map(|value| &value.settings) {
+        let build_args = settings.image.iter().filter_map(|image| match image {
+            crate::domain::spec::ImageSpec::Build(build) => Some(&build.args),
+            _ => None,
+        });
+        let variables = settings.env.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        variables.chain(build_args.flatten()).for_each(|(name, value)| secrets.add_variable(name, value));
+    }
+    let families =
+        targets.all().iter().filter_map(|target| Some((target.name.clone(), target.family.clone()?)));
+    Ok(Matrix {
+        name,
+        timeout_seconds,
+        base: Settings { probe: Some(probes::default_for(&axes, &install)), ..base },
+        axes,
+        install,
+        container,
+        included,
+        excluded,
+        expected,
+        families: families.collect(),
+        secrets,
+    })
+}
+
+/// A value that is wrong is reported when its axis is read.
+fn pythons(axes: Option<Node>, include: Option<Node>) -> Vec<String> {
+    fn python_of(node: Node) -> Option<Node> {
+        Some(Node { value: node.value.get_ref().get("python")?, ..node })
+    }
+    let Some(axis) = axes.and_then(python_of) else { return Vec::new() };
+    let single = include.into_iter().flat_map(Node::items).filter_map(python_of);
+    let written = axis.items().into_iter().chain(single);
+    written.filter_map(|node| Some(super::settings::python(node).ok()?.0)).collect()
+}
+
+fn syntax_error(file: &File, error: &toml::de::Error) -> crate::util::error::BadInput {
+    let span = error.span().unwrap_or(0..0);
+    let line =
+        file.text.lines().nth(file.text[..file.text.floor_char_boundary(span.start)].matches('\n').count());
+    let line = line.unwrap_or_default();
+    let hint = if line.contains(['“', '”', '‘', '’']) {
+        "this line has curly quotes; TOML needs straight ones"
+    } else if line.contains('\u{a0}') {
+        "this line has a no-break space; replace it with a plain one"
+    } else if line.trim_start().starts_with("```") {
+        "remove the Markdown fence"
+    } else if file.text.contains('\0') {
+        "the file is not text, or is UTF-16 with no byte-order mark; save it as UTF-8"
+    } else if error.message().contains("duplicate") {
+        "a key can be set once in a table; list its values as [\"a\", \"b\"]"
+    } else {
+        "the file must be TOML; versions and other text go in quotes, as in [\"2.9.1\", \"latest\"]"
+    };
+    file.error_at(span, error.message()).hint(hint)
+}

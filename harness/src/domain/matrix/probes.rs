@@ -1,0 +1,130 @@
+//! `[probes]`, which form the axis `probe`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::node::{Entry, Node, Parsed, Table};
+use super::parse::Context;
+use super::{Axis, Settings, Value, sections, settings};
+use crate::domain::model::AxisKind;
+use crate::domain::spec::{Install, Probe, Program, requirement_name};
+use crate::domain::template::{OF_CELL, OF_ENVIRONMENT};
+
+pub const KEYS: [&str; 7] = ["builtin", "script", "command", "args", "files", "options", "timeout"];
+pub const OPTION_KEYS: [&str; 2] = ["backend", "init-order"];
+const BUILTINS: [&str; 5] = ["genesis", "genesis-scene", "quadrants", "torch", "hip"];
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+pub fn axis(node: Node, context: &Context) -> Parsed<Axis> {
+    let values: Vec<Value> =
+        node.entries("[probes]")?.iter().map(|entry| probe(entry, context)).collect::<Parsed<_>>()?;
+    if values.is_empty() {
+        return Err(node
+            .error("[probes] is empty")
+            .hint("add [probes.canonical] with builtin = \"genesis\""));
+    }
+    Ok(Axis {
+        name: "probe".to_owned(),
+        kind: AxisKind::Probe,
+        listed: values.len(),
+        values,
+        ordered: 0,
+        open: false,
+    })
+}
+
+/// With no `[probes]`: the built-in probe of the highest layer that the matrix installs.
+pub fn default_for(axes: &[Axis], install: &Install) -> Arc<Probe> {
+    let installs = |package: &str| {
+        install.requirements.iter().any(|requirement| requirement_name(requirement) == package)
+            || axes
+                .iter()
+                .flat_map(|axis| &axis.values)
+                .any(|value| value.settings.packages.contains_key(package))
+    };
+    let layers = [("genesis-world", "genesis"), ("quadrants", "quadrants"), ("torch", "torch")];
+    let builtin = layers.into_iter().find(|(package, _)| installs(package));
+    let program = builtin.map_or(Program::Missing, |(_, probe)| Program::Builtin(probe.to_owned()));
+    Arc::new(Probe { program, ..Default::default() })
+}
+
+fn probe(entry: &Entry, context: &Context) -> Parsed<Value> {
+    let table = entry.node.table(&format!("the probe `{}`", entry.key), &[&KEYS, &settings::CARRIED_KEYS])?;
+    let missing =
+        || entry.error("this probe has nothing to run").hint("add `builtin`, `script` or `command`");
+    let what = table.one_of(&["builtin", "script", "command"])?.ok_or_else(missing)?;
+    let argument = |node: Node| node.template("an argument", &[&OF_CELL, &OF_ENVIRONMENT[..2]]);
+    let mut files = BTreeMap::new();
+    let program = match what.key {
+        "builtin" => {
+            table
+                .one_of(&["builtin", "args"])
+                .map_err(|error| error.hint("a built-in probe takes `options`"))?;
+            Program::Builtin(what.node.choice("a built-in probe", &BUILTINS)?)
+        }
+        "script" => Program::Script(add_file(what.node, "the script", &mut files)?),
+        _ if what.node.is_list() && !what.node.items().is_empty() => {
+            Program::Command(table.each("command", argument)?)
+        }
+        _ => {
+            let hint = "write a list such as [\"julia\", \"repro.jl\"], or [\"sh\", \"-c\", \"...\"] for a shell line";
+            return Err(what.node.error("a command is a list of its program and arguments").hint(hint));
+        }
+    };
+    table.each("files", |node| add_file(node, "the file", &mut files))?;
+    let mut probe = Probe { program, args: table.each("args", argument)?, files, ..Default::default() };
+    if let Some(options) = table.read("options", |node| node.table("`options`", &[&OPTION_KEYS]))? {
+        read_options(&options, &mut probe)?;
+    }
+    let settings = Settings {
+        probe: Some(Arc::new(probe)),
+        timeout_seconds: table.read("timeout", sections::duration)?,
+        ..settings::carried(&table, context)?
+    };
+    Ok(Value { label: entry.key.to_owned(), settings, ..Default::default() })
+}
+
+fn read_options(options: &Table, probe: &mut Probe) -> Parsed<()> {
+    let Program::Builtin(builtin) = &probe.program else {
+        return Err(options
+            .node
+            .error("only a built-in probe has options")
+            .hint("pass `args` or `env` instead"));
+    };
+    let layered = builtin.starts_with("genesis") || builtin == "quadrants";
+    let backends: &[&str] =
+        if layered { &["amdgpu", "vulkan", "gpu", "cpu"] } else { &["amdgpu", "gpu", "cpu"] };
+    probe.backend =
+        options.read("backend", |node| node.choice(&format!("a backend of {builtin}"), backends))?;
+    probe.init_order = options.read("init-order", |node| match builtin.starts_with("genesis") {
+        true => node.choice("an init order", &["genesis-first", "quadrants-first"]),
+        false => Err(node.error("only the genesis probes have an init order").hint("remove it")),
+    })?;
+    Ok(())
+}
+
+/// Reads a file for the probe's working folder, and returns its name there.
+fn add_file(node: Node, what: &str, files: &mut BTreeMap<String, String>) -> Parsed<String> {
+    let path = node.existing_path(what)?;
+    let hint = "name one file; put large data in the image";
+    let mut content = crate::util::input::read_bytes(&path, MAX_FILE_BYTES)
+        .map_err(|error| node.locate(error).hint(hint))?;
+    // Python reads neither UTF-16 nor a mark before `#!`, and a shell stumbles on CRLF.
+    let is_source = path.extension().is_some_and(|extension| extension == "py" || extension == "sh");
+    if is_source
+        && (std::str::from_utf8(&content).is_ok()
+            || matches!(content[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]))
+    {
+        content = crate::util::input::decode(&content).into_bytes();
+    }
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    match files.insert(name.clone(), BASE64_STANDARD.encode(content)) {
+        Some(_) => {
+            Err(node.error(&format!("the probe has two files named `{name}`")).hint("they share one folder"))
+        }
+        None => Ok(name),
+    }
+}

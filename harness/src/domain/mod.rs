@@ -1,0 +1,14 @@
+//! What the product knows and decides. Nothing here uses a file, a clock or a process.
+
+pub mod blame;
+pub mod change;
+pub mod diagnosis;
+pub mod exit;
+pub mod knowledge;
+pub mod matrix;
+pub mod model;
+pub mod outcome;
+pub mod plan;
+pub mod spec;
+pub mod template;
+pub mod verdict;

@@ -1,0 +1,155 @@
+//! An environment: an image, a Python and the exact files installed over them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Environment {
+    /// Null for the host's own system.
+    pub image: Option<Image>,
+    pub apt: Vec<String>,
+    /// The full version, such as `3.12.3`.
+    pub python: String,
+    pub packages: Vec<Package>,
+    pub setup: Vec<String>,
+    /// What `rocm-setup` did, in order, after `setup`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rocm_setup: Vec<Glue>,
+    /// Each requirement of a package that an axis overrode. Plain pip refuses such a set.
+    pub off_pin: Vec<String>,
+    /// Packages that are visible as editable installs, and so are not the published wheels.
+    pub editable: Vec<String>,
+    /// Only in a lock: why it has no packages for the cell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unresolved: Option<Unresolved>,
+}
+
+/// A link, path or package that ROCm needs before Quadrants can use it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Glue {
+    pub name: String,
+    pub reason: String,
+    pub apt: Vec<String>,
+    pub setup: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+impl Environment {
+    /// Every shell line that was run in it: the matrix's, then the glue's.
+    pub fn steps(&self) -> impl Iterator<Item = &String> {
+        self.setup.iter().chain(self.rocm_setup.iter().flat_map(|glue| &glue.setup))
+    }
+
+    pub fn glue_variables(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.rocm_setup.iter().flat_map(|glue| &glue.env)
+    }
+
+    /// A cell's own variables laid over the glue's, so that their `{{ inherited }}` holds the glue.
+    pub fn variables_with(&self, own: &BTreeMap<String, Option<String>>) -> BTreeMap<String, Option<String>> {
+        let of_glue = self.glue_variables().map(|(name, value)| (name, Some(value)));
+        let mut all: BTreeMap<String, Option<String>> = BTreeMap::new();
+        for (name, value) in of_glue.chain(own.iter().map(|(name, value)| (name, value.as_ref()))) {
+            let below = all.remove(name).flatten();
+            let inherited = |place: &str| below.clone().filter(|_| place == "inherited");
+            all.insert(name.clone(), value.map(|value| crate::domain::template::fill(value, inherited)));
+        }
+        all
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unresolved {
+    /// The packages do not go together, so a replay is `uninstallable` too.
+    Refused { stage: String, kind: Option<String>, log: String },
+    /// The cell was skipped or ended in `error`, for this reason.
+    Unknown(String),
+}
+
+impl From<Unresolved> for Environment {
+    fn from(why: Unresolved) -> Environment {
+        Environment { unresolved: Some(why), ..Default::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Image {
+    /// The reference as written, or the tag given to a build.
+    pub name: String,
+    pub id: String,
+    /// `repository@sha256:…`, for an image that came from a registry.
+    pub digest: Option<String>,
+    /// A hash of its layers and settings. Unlike `id`, it is the same in every engine, and after a rebuild that changes nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
+    /// The Dockerfile's path as the matrix wrote it, for a built image.
+    pub dockerfile: Option<String>,
+    /// The user that probes run as, where the image names one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+}
+
+impl Image {
+    /// Older records have no `content`.
+    pub fn is_same_as(&self, other: &Image) -> bool {
+        match (&self.content, &other.content) {
+            (Some(own), Some(others)) => own == others,
+            _ => self.id == other.id || (self.digest.is_some() && self.digest == other.digest),
+        }
+    }
+
+    /// A name that means this very image, wherever its tag moves.
+    pub fn pinned(&self) -> &str {
+        self.digest.as_deref().unwrap_or(&self.id)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Package {
+    /// Normalised as in PEP 503.
+    pub name: String,
+    pub version: String,
+    pub origin: Origin,
+    /// The file or repository, without credentials.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subdirectory: Option<String>,
+    /// The index that the matrix named for this package.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<String>,
+    /// Whether that index is a flat folder, which pip takes as `--find-links`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub flat_index: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extras: Vec<String>,
+    /// Whether the matrix names it; otherwise another package pulled it in.
+    pub direct: bool,
+    /// The installed packages that require it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub required_by: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    #[default]
+    Index,
+    Url,
+    /// A file on the machine that ran the harness.
+    File,
+    Git,
+    /// Already in the image, and used as it is.
+    Image,
+    /// Put there by a set-up step.
+    Setup,
+}

@@ -1,0 +1,65 @@
+//! The facts about a machine that no container can vary.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Host {
+    pub name: String,
+    /// Such as `docker 20.10.24` or `local`.
+    pub engine: String,
+    pub os: String,
+    pub arch: String,
+    pub kernel: String,
+    /// The amdgpu module's version, where it states one.
+    pub driver: Option<String>,
+    pub gpus: Vec<Gpu>,
+}
+
+impl Host {
+    /// Changes with any fact, so a result is never reused across a driver update.
+    pub fn id(&self) -> String {
+        crate::util::digest::digest(self, 12)
+    }
+
+    /// What may explain why a cell that used these GPUs ends otherwise elsewhere. Empty where not stated.
+    pub fn facts(&self, used: &[Gpu]) -> [(&'static str, String); 10] {
+        let each = |gpus: &[Gpu], fact: fn(&Gpu) -> Option<String>| {
+            gpus.iter().filter_map(fact).collect::<Vec<_>>().join(", ")
+        };
+        [
+            ("driver", self.driver.clone().unwrap_or_default()),
+            ("kernel", self.kernel.clone()),
+            ("firmware", each(used, |gpu| gpu.firmware.clone())),
+            ("GPU", each(used, |gpu| gpu.product.clone())),
+            ("virtual function", each(used, |gpu| gpu.virtual_function.map(|is| is.to_string()))),
+            ("partition", each(used, |gpu| Some(gpu.partition.to_string()))),
+            ("GPUs installed", each(&self.gpus, |gpu| Some(gpu.target.clone()))),
+            ("system", self.os.clone()),
+            ("architecture", self.arch.clone()),
+            ("engine", self.engine.clone()),
+        ]
+    }
+}
+
+/// One KFD node: a whole GPU, or a partition of one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gpu {
+    pub target: String,
+    pub product: Option<String>,
+    pub node: u32,
+    /// The position among the GPUs that the runtime can open, as `ROCR_VISIBLE_DEVICES` counts.
+    pub index: u32,
+    /// N in `/dev/dri/renderDN`.
+    pub render_minor: u32,
+    /// In hex. Partitions of one GPU share it.
+    pub unique_id: Option<String>,
+    pub firmware: Option<String>,
+    pub integrated: bool,
+    pub partition: bool,
+    /// Null where it could not be told.
+    pub virtual_function: Option<bool>,
+    /// True unless it came from the kernel's own topology.
+    pub simulated: bool,
+}

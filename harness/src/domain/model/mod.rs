@@ -1,0 +1,23 @@
+//! The plain data that passes between steps, and that the store and `results.json` keep.
+//!
+//! These types are a stored format: add fields with `#[serde(default)]`, and rename none.
+
+mod environment;
+mod host;
+mod record;
+mod result;
+mod search;
+
+pub use environment::*;
+pub use host::*;
+pub use record::*;
+pub use result::*;
+pub use search::*;
+
+/// A cell's value on each axis, by label.
+pub type Axes = std::collections::BTreeMap<String, String>;
+
+/// The gfx value of a cell that needs no GPU.
+pub const CPU: &str = "cpu";
+/// The label of a variable that is absent.
+pub const UNSET: &str = "unset";

@@ -1,0 +1,108 @@
+//! What was observed of one attempt at a cell, before any judgement.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::model::{Environment, Gpu, Host, RuntimeFacts, Stage};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub host: Option<Arc<Host>>,
+    pub gpus: Vec<Gpu>,
+    pub environment: Option<Arc<Environment>>,
+    /// A digest of all that went into the attempt.
+    pub inputs: Option<String>,
+    pub started: Timestamp,
+    pub end: End,
+}
+
+impl Outcome {
+    /// For a job that reached no host.
+    pub fn bare(end: End, started: Timestamp) -> Outcome {
+        Outcome { host: None, gpus: Vec::new(), environment: None, inputs: None, started, end }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum End {
+    Ran(Box<Observation>),
+    /// The inputs were among the known ones.
+    Unchanged,
+    Uninstallable(Refusal),
+    Skipped(String),
+    /// A fault of the harness, engine or network.
+    Error(String),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Observation {
+    pub ending: Ending,
+    pub said: ProbeOutput,
+    /// The image's own variables that choose a GPU or override its target, where the cell leaves them be.
+    #[serde(default)]
+    pub image_env: BTreeMap<String, String>,
+    /// Whether its container had the render nodes of GPUs that it was not granted.
+    #[serde(default)]
+    pub saw_every_gpu: bool,
+}
+
+/// What was read from the whole of a probe's output, the part that the log drops included.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProbeOutput {
+    pub stages: Vec<Stage>,
+    pub facts: BTreeMap<String, String>,
+    pub done: bool,
+    /// The probe's own finding of a failure.
+    pub failure: Option<String>,
+    /// The first line that tells of a fall back to the CPU.
+    pub fallback: Option<String>,
+}
+
+/// The packages cannot be installed together here. Unlike an error, it is about the software.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    pub stage: String,
+    /// Null leaves the kind to the rules that read `log`.
+    pub kind: Option<String>,
+    pub log: String,
+    /// What was resolved, where the refusal came after that.
+    #[serde(default)]
+    pub environment: Option<Arc<Environment>>,
+}
+
+impl Refusal {
+    pub fn new(stage: &str, kind: Option<&str>, log: String) -> Refusal {
+        Refusal { stage: stage.to_owned(), kind: kind.map(str::to_owned), log, environment: None }
+    }
+}
+
+/// How a process ended, as its parent saw it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ending {
+    pub exit_code: Option<i32>,
+    pub signal: Option<String>,
+    pub timed_out: bool,
+    pub out_of_memory: bool,
+    /// Why the program could not be started.
+    pub not_started: Option<String>,
+    /// A process outlived SIGKILL, as one does inside a hung driver.
+    pub stuck: bool,
+    pub free_disk_bytes: Option<u64>,
+    pub seconds: f64,
+    pub runtime: RuntimeFacts,
+}
+
+impl Ending {
+    pub fn describe(&self) -> String {
+        match (&self.signal, self.exit_code) {
+            (Some(signal), _) => format!("killed by {signal}"),
+            (_, Some(code)) => format!("exit status {code}"),
+            _ => "ran past its time limit".to_owned(),
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! Everything needed to run one cell, with no reference back to the matrix.
+//!
+//! A spec can hold credentials. The store keeps a redacted copy, so these types are a stored
+//! format too: add fields with defaults, and rename none.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::model::{Axes, CPU};
+use crate::util::digest::digest;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CellSpec {
+    pub id: String,
+    pub axes: Axes,
+    pub gfx: String,
+    pub environment: EnvironmentSpec,
+    /// Null removes a variable that the image sets.
+    pub env: BTreeMap<String, Option<String>>,
+    pub probe: Arc<Probe>,
+    pub container: Container,
+    pub timeout_seconds: f64,
+    /// Why the cell cannot run on any host, such as an index with no build for its target.
+    pub impossible: Option<String>,
+}
+
+impl CellSpec {
+    pub fn wants_gpu(&self) -> bool {
+        self.gfx != CPU
+    }
+
+    /// The backend that a built-in probe asks for.
+    pub fn backend(&self) -> &str {
+        self.probe.backend.as_deref().unwrap_or(if self.wants_gpu() { "amdgpu" } else { CPU })
+    }
+
+    /// The axes as `a=1 b=2`.
+    pub fn title(&self) -> String {
+        title(&self.axes)
+    }
+}
+
+pub fn title(axes: &Axes) -> String {
+    axes.iter().map(|(axis, value)| format!("{axis}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EnvironmentSpec {
+    pub image: ImageSpec,
+    pub python: Option<String>,
+    /// By normalised name.
+    pub packages: BTreeMap<String, PackageSpec>,
+    pub install: Install,
+    pub setup: Vec<String>,
+    /// Whether a CUDA torch or a placeholder must be refused.
+    pub needs_rocm: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rocm_setup: bool,
+    /// The system libraries that a built-in probe loads, each with its apt package.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub probe_libraries: BTreeMap<String, String>,
+}
+
+impl EnvironmentSpec {
+    /// Equal for cells that share an environment.
+    pub fn key(&self) -> String {
+        digest(self, 24)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ImageSpec {
+    /// The matrix names none.
+    #[default]
+    Default,
+    /// The host's own system, with no container.
+    Host,
+    Named(String),
+    Build(ImageBuild),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ImageBuild {
+    /// The Dockerfile's path as the matrix wrote it.
+    pub written: String,
+    pub dockerfile: PathBuf,
+    pub context: PathBuf,
+    pub args: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PackageSpec {
+    pub source: Source,
+    pub index: Option<Index>,
+    pub extras: Vec<String>,
+    /// Whether pre-releases may be chosen.
+    pub pre: bool,
+}
+
+impl PackageSpec {
+    pub fn of(source: Source) -> Self {
+        PackageSpec { source, ..Default::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    /// The newest release, whatever other packages require.
+    #[default]
+    Latest,
+    /// Whatever the other packages require.
+    Pinned,
+    /// The image's own copy.
+    Image,
+    /// Not installed, even if another package requires it.
+    Absent,
+    Version(String),
+    Git {
+        url: String,
+        rev: Option<String>,
+        subdirectory: Option<String>,
+    },
+    Url(String),
+    Path(PathBuf),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Index {
+    pub url: String,
+    /// One page or folder of files, as pip's `--find-links` takes.
+    pub flat: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Install {
+    pub requirements: Vec<String>,
+    pub apt: Vec<String>,
+    /// Replaces the host's default index.
+    pub index: Option<String>,
+    /// Searched for every package, `find-links` among them.
+    pub extra_indexes: Vec<Index>,
+    pub no_index: bool,
+    pub pre: bool,
+    pub timeout_seconds: f64,
+}
+
+impl Default for Install {
+    fn default() -> Self {
+        Install {
+            requirements: Vec::new(),
+            apt: Vec::new(),
+            index: None,
+            extra_indexes: Vec::new(),
+            no_index: false,
+            pre: false,
+            timeout_seconds: 3600.0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Probe {
+    pub program: Program,
+    pub args: Vec<String>,
+    /// Written to the probe's working folder: name, then content in base64.
+    pub files: BTreeMap<String, String>,
+    pub backend: Option<String>,
+    pub init_order: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Program {
+    /// The matrix names no probe and no package that has one. It can be planned, but not run.
+    #[default]
+    Missing,
+    Builtin(String),
+    /// A name in `Probe::files`, run by the cell's Python.
+    Script(String),
+    Command(Vec<String>),
+}
+
+/// Genesis imports OpenCV, VTK and pyglet, and builds a renderer with each scene.
+const GENESIS_LIBRARIES: [(&str, &str); 6] = [
+    ("libEGL.so.1", "libegl1"),
+    ("libGL.so.1", "libgl1"),
+    ("libX11.so.6", "libx11-6"),
+    ("libXrender.so.1", "libxrender1"),
+    ("libglib-2.0.so.0", "libglib2.0-0"),
+    ("libgomp.so.1", "libgomp1"),
+];
+
+impl Program {
+    pub fn starts_genesis(&self) -> bool {
+        matches!(self, Program::Builtin(name) if name.starts_with("genesis"))
+    }
+
+    /// The system libraries that it loads, each with its apt package.
+    pub fn libraries(&self) -> BTreeMap<String, String> {
+        let needed = GENESIS_LIBRARIES.iter().filter(|_| self.starts_genesis());
+        needed.map(|(library, package)| (library.to_string(), package.to_string())).collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Container {
+    pub network: bool,
+    /// The cell sees every GPU of its host, as a user's own process does.
+    pub all_gpus: bool,
+    pub shm_bytes: Option<u64>,
+    pub host_ipc: bool,
+    pub capabilities: Vec<String>,
+    pub unconfined: bool,
+    pub memory_bytes: Option<u64>,
+    pub pids: Option<u64>,
+}
+
+/// A distribution's name as PEP 503 normalises it.
+pub fn normalise_package(name: &str) -> String {
+    let words = name.split(['-', '_', '.']).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("-").to_ascii_lowercase()
+}
+
+/// The normalised name with which a requirement such as `numpy<2.5` begins.
+pub fn requirement_name(requirement: &str) -> String {
+    let mut parts = requirement.trim().split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    normalise_package(parts.next().unwrap_or_default())
+}
+
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Takes a version too, as in `lld-19=1:19.1.7`.
+pub fn is_apt_package(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.:=~".contains(c))
+}

@@ -1,0 +1,166 @@
+//! Gives the supervisor its task, and follows it to its end.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use crate::domain::outcome::Ending;
+use crate::execution::runtime::{Chunk, Lines, Process};
+
+/// The supervisor keeps the time limit. Past it by this much, it or its host has frozen.
+const GRACE: Duration = Duration::from_secs(45);
+/// For output that is still on its way when the supervisor has said its last.
+const DRAIN: Duration = Duration::from_secs(10);
+
+#[derive(Default, Serialize)]
+pub struct Task {
+    pub argv: Vec<String>,
+    /// Null removes a variable.
+    pub env: BTreeMap<String, Option<String>>,
+    /// Name, then content in base64.
+    pub files: BTreeMap<String, String>,
+    pub venv: Option<String>,
+    /// Folders to put first on `PATH`.
+    pub path: Vec<String>,
+    pub seconds: f64,
+    pub gpu: bool,
+    pub scratch: String,
+    /// Wait for another task, if this one ends well and leaves the container as it found it.
+    pub stay: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+enum Message {
+    Started { pid: i32 },
+    Ended { ending: Box<Ending>, stays: bool },
+    Broke { message: String },
+}
+
+#[derive(Serialize)]
+struct Request<'a> {
+    #[serde(flatten)]
+    task: &'a Task,
+    end_mark: &'a str,
+}
+
+/// Finds the mark with which the supervisor ends a task's output, however that is cut into chunks.
+struct EndMark {
+    mark: String,
+    /// The last bytes, where they may be the start of the mark.
+    held: Vec<u8>,
+    seen: bool,
+}
+
+impl EndMark {
+    fn new() -> EndMark {
+        EndMark { mark: format!("\0{}", crate::util::unique::unique_id()), held: Vec::new(), seen: false }
+    }
+
+    /// The bytes that are now known to be the task's own.
+    fn strip(&mut self, chunk: &[u8]) -> Vec<u8> {
+        let (mark, mut bytes) = (self.mark.as_bytes(), std::mem::take(&mut self.held));
+        bytes.extend_from_slice(chunk);
+        if let Some(at) = memchr::memmem::find(&bytes, mark) {
+            self.seen = true;
+            bytes.drain(at..at + mark.len());
+        } else if let Some(length) = (1..mark.len()).rfind(|&length| bytes.ends_with(&mark[..length])) {
+            self.held = bytes.split_off(bytes.len() - length);
+        }
+        bytes
+    }
+}
+
+/// `log` gets the task's output. An `Err` says nothing about the task.
+pub fn run(process: Process, task: &Task, log: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Ending> {
+    Ok(run_and_keep(process, task, log)?.0)
+}
+
+/// The same, with the supervisor if it has stayed.
+pub fn run_and_keep(
+    mut process: Process,
+    task: &Task,
+    log: &mut dyn FnMut(&[u8]) -> Result<()>,
+) -> Result<(Ending, Option<Process>)> {
+    let mut end = EndMark::new();
+    // If the supervisor has already ended, its output says why.
+    let _ = process.send_line(&Request { task, end_mark: &end.mark });
+    let mut deadline = Instant::now() + Duration::from_secs_f64(task.seconds) + GRACE;
+    let (mut lines, mut ending, mut group, mut last_output) = (Lines::default(), None, None, Vec::new());
+    loop {
+        if let Some((ending, stays)) = ending.take_if(|_| end.seen) {
+            return Ok((ending, Some(process).filter(|_| stays)));
+        }
+        match process.output.next(Some(deadline)) {
+            Ok(Some(Chunk::Stderr(bytes))) => {
+                log(&end.strip(&bytes))?;
+                last_output = bytes;
+                if ending.is_some() {
+                    deadline = Instant::now() + DRAIN;
+                }
+            }
+            Ok(Some(Chunk::Stdout(bytes))) => {
+                for message in lines.push(&bytes).iter().filter_map(|line| serde_json::from_slice(line).ok())
+                {
+                    match message {
+                        Message::Started { pid } => group = Some(pid),
+                        Message::Ended { ending: ended, stays } => {
+                            (ending, deadline) = (Some((*ended, stays)), Instant::now() + DRAIN);
+                        }
+                        Message::Broke { message } => bail!("the supervisor failed: {message}"),
+                    }
+                }
+            }
+            closed => {
+                log(&end.held)?;
+                if let Some((ending, _)) = ending {
+                    return Ok((ending, None));
+                }
+                if let Some(group) = group {
+                    (process.kill_group)(group);
+                }
+                closed?;
+                if group.is_some() {
+                    bail!(
+                        "the cell's supervisor went away; its engine or host stopped, or something killed it"
+                    );
+                }
+                let said = String::from_utf8_lossy(&last_output);
+                bail!(
+                    "the cell's supervisor did not start: {}",
+                    said.lines().last().unwrap_or("it said nothing")
+                );
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn output_comes_whole_and_without_its_mark_however_it_is_cut(
+            pieces in prop::collection::vec((0..12usize, prop::collection::vec(prop::sample::select(&b"\0\n\xffz"[..]), 0..4)), 0..6),
+            chunk in 1..40usize,
+        ) {
+            let mut end = EndMark::new();
+            let mark = end.mark.clone().into_bytes();
+            let output: Vec<u8> = pieces.iter().flat_map(|(false_start, bytes)| [&mark[..*false_start], bytes].concat()).collect();
+            let mut logged = Vec::new();
+            for bytes in [&output[..], &mark].concat().chunks(chunk) {
+                prop_assert!(!end.seen);
+                logged.extend(end.strip(bytes));
+            }
+            prop_assert!(end.seen);
+            prop_assert_eq!(logged, output);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Processes on this machine, with no container.
+
+use std::collections::BTreeMap;
+use std::io::{PipeReader, Read};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{Base, Chunk, Launch, Process, Role, Runtime, System, Unsuitable};
+use crate::domain::spec::ImageSpec;
+use crate::execution::index::HostSettings;
+
+/// The host stands in for the image, so a probe inherits what locates its ROCm, and nothing else.
+const SYSTEM_VARIABLES: [&str; 6] = ["PATH", "LD_LIBRARY_PATH", "ROCM_PATH", "HIP_PATH", "LANG", "USER"];
+/// A little longer than a process takes to give up on a descendant that will not die.
+const STOP_PATIENCE: Duration = Duration::from_secs(12);
+
+pub struct Local {
+    system: System,
+}
+
+/// The host-side cache.
+pub fn cache_dir() -> Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let dir = variable("GFXMATRIX_CACHE")
+        .or_else(|| variable("XDG_CACHE_HOME").map(|dir| dir.join("gfxmatrix")))
+        .or_else(|| std::env::home_dir().map(|dir| dir.join(".cache/gfxmatrix")))
+        .context("there is no home folder for the cache\nhint: set GFXMATRIX_CACHE")?;
+    Ok(std::path::absolute(dir)?)
+}
+
+impl Local {
+    pub fn new() -> Result<Local> {
+        let uname = rustix::system::uname();
+        let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+        let os = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME=")).unwrap_or("Linux");
+        let system = System {
+            name: uname.nodename().to_string_lossy().into_owned(),
+            engine: "local".to_owned(),
+            os: os.trim_matches('"').to_owned(),
+            arch: uname.machine().to_string_lossy().into_owned(),
+            kernel: uname.release().to_string_lossy().into_owned(),
+            cpus: std::thread::available_parallelism().map_or(1, usize::from),
+            contained: false,
+            cache: cache_dir()?.to_string_lossy().into_owned(),
+            scratch: std::path::absolute(std::env::temp_dir())?.to_string_lossy().into_owned(),
+        };
+        Ok(Local { system })
+    }
+}
+
+impl Runtime for Local {
+    fn system(&self) -> &System {
+        &self.system
+    }
+
+    fn image(&self, spec: &ImageSpec, apt: &[String], _: &HostSettings, _: &dyn Fn(&str)) -> Result<Base> {
+        if matches!(spec, ImageSpec::Named(_) | ImageSpec::Build(_)) {
+            return Err(
+                Unsuitable("the local engine cannot run an image; use --engine docker".to_owned()).into()
+            );
+        }
+        let missing: Vec<&str> = apt.iter().map(String::as_str).filter(|package| lacks(package)).collect();
+        if !missing.is_empty() {
+            let missing = missing.join(" ");
+            return Err(Unsuitable(format!(
+                "this host lacks apt packages; run: sudo apt-get install {missing}"
+            ))
+            .into());
+        }
+        let env: BTreeMap<_, _> = SYSTEM_VARIABLES
+            .iter()
+            .filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)))
+            .collect();
+        Ok(Base { env, ..Default::default() })
+    }
+
+    fn spawn(&self, launch: &Launch) -> Result<Process> {
+        let (stdin, input) = std::io::pipe()?;
+        let (stdout_reader, stdout) = std::io::pipe()?;
+        let (stderr_reader, stderr) = std::io::pipe()?;
+        let mut command =
+            duct::cmd(&launch.argv[0], &launch.argv[1..]).env_remove("GFXMATRIX_CONTAINED").unchecked();
+        // The builder may need a version manager's shims or an SSH agent.
+        if !matches!(launch.role, Role::Builder) {
+            command = command.full_env(&launch.base.env);
+        }
+        // In a group of its own, Ctrl-C reaches it through us, after we have noted the interrupt.
+        let command = command.before_spawn(|command| {
+            command.process_group(0);
+            Ok(())
+        });
+        let handle = command.stdin_file(stdin).stdout_file(stdout).stderr_file(stderr).start();
+        let handle = handle.with_context(|| format!("cannot start {}", launch.argv[0]))?;
+        let (sender, output) = Process::channel();
+        forward(stdout_reader, Chunk::Stdout, sender.clone());
+        forward(stderr_reader, Chunk::Stderr, sender);
+        Ok(Process { input: Box::new(input), output, kill_group, guard: Box::new(Child(handle)) })
+    }
+
+    fn is_alive(&self) -> bool {
+        true
+    }
+}
+
+fn kill_group(leader: i32) {
+    if let Some(leader) = rustix::process::Pid::from_raw(leader).filter(|leader| !leader.is_init()) {
+        let _ = rustix::process::kill_process_group(leader, rustix::process::Signal::KILL);
+    }
+}
+
+/// False where there is no dpkg to ask.
+fn lacks(package: &str) -> bool {
+    let name = package.split('=').next().unwrap_or(package);
+    let query = duct::cmd!("dpkg-query", "--show", "--showformat=${db:Status-Status} ", name);
+    query
+        .stderr_null()
+        .unchecked()
+        .read()
+        .is_ok_and(|states| !states.split(' ').any(|state| state == "installed"))
+}
+
+fn forward(mut pipe: PipeReader, wrap: fn(Vec<u8>) -> Chunk, sender: SyncSender<Chunk>) {
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(count @ 1..) = pipe.read(&mut buffer) {
+            if sender.send(wrap(buffer[..count].to_vec())).is_err() {
+                return;
+            }
+        }
+    });
+}
+
+struct Child(duct::Handle);
+
+impl Drop for Child {
+    /// Its input has closed, so it is ending its descendants. Killing it now would orphan them.
+    fn drop(&mut self) {
+        if !matches!(self.0.wait_timeout(STOP_PATIENCE), Ok(Some(_))) {
+            let _ = self.0.kill();
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Starts processes on a host: in a container, or as they are.
+//!
+//! A process is driven through its standard streams alone and stops when its input closes. So a
+//! remote engine needs no shared folder, and nothing outlives a harness that was killed.
+
+pub mod build_context;
+pub mod docker;
+pub mod local;
+mod process;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+pub use process::{Chunk, Lines, Process};
+
+use crate::domain::model::Image;
+use crate::domain::spec::{Container, ImageSpec};
+use crate::execution::index::HostSettings;
+
+pub trait Runtime: Send + Sync {
+    fn system(&self) -> &System;
+
+    /// Pulls or builds an image and adds apt packages to it. `say` hears of slow steps.
+    fn image(
+        &self,
+        spec: &ImageSpec,
+        apt: &[String],
+        network: &HostSettings,
+        say: &dyn Fn(&str),
+    ) -> Result<Base>;
+
+    /// Whether the image with this id is there, with no pull.
+    fn has_image(&self, _id: &str) -> bool {
+        false
+    }
+
+    /// Gives `read` the files of an image as a tar stream.
+    fn read_image(
+        &self,
+        _image: &str,
+        _read: &mut dyn FnMut(&mut dyn std::io::Read) -> Result<()>,
+    ) -> Result<()> {
+        Err(Unsuitable("only the Docker engine can read an image".to_owned()).into())
+    }
+
+    /// What an image that the harness made adds to the disk. Null if it is gone, or not only ours.
+    fn derived_image_bytes(&self, _image: &str) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    fn remove_derived_image(&self, _image: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn spawn(&self, launch: &Launch) -> Result<Process>;
+
+    /// The folder of an engine's cache volume, where that is on this machine.
+    fn cache_on_this_machine(&self) -> Option<&std::path::Path> {
+        None
+    }
+
+    /// Whether the host still answers.
+    fn is_alive(&self) -> bool;
+
+    /// What is known of the host without asking it.
+    fn health(&self) -> Health {
+        Health::default()
+    }
+
+    /// Forgets what failed during an outage.
+    fn forget_failures(&self) {}
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Health {
+    /// How often the host has dropped out, frozen or restarted.
+    pub outages: u64,
+    pub down_since: Option<std::time::Instant>,
+}
+
+/// What a runtime knows of its host.
+#[derive(Clone, Debug, Default)]
+pub struct System {
+    pub name: String,
+    pub engine: String,
+    pub os: String,
+    pub arch: String,
+    pub kernel: String,
+    pub cpus: usize,
+    /// Whether processes run in containers, apart from the harness's files.
+    pub contained: bool,
+    /// The cache's folder, as a process sees it.
+    pub cache: String,
+    /// Where a process may make temporary folders.
+    pub scratch: String,
+}
+
+/// What an environment is built over.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Base {
+    /// The image as the matrix named it; null for the host's own system.
+    pub image: Option<Image>,
+    /// The image to start, which has the apt packages too.
+    pub runnable: String,
+    /// The variables that a process starts with.
+    pub env: BTreeMap<String, String>,
+    /// Whether the image names no other user.
+    pub runs_as_root: bool,
+}
+
+impl Base {
+    /// Equal for bases that hold the same, whatever ids an engine gave them.
+    pub fn key(&self) -> &str {
+        let as_named = self.image.as_ref().filter(|image| image.id == self.runnable);
+        as_named.and_then(|image| image.content.as_deref()).unwrap_or(&self.runnable)
+    }
+
+    /// The images under it that the harness made, by tag or id.
+    pub fn derived_images(&self) -> Vec<&str> {
+        let Some(image) = &self.image else { return Vec::new() };
+        let built = image.dockerfile.is_some().then_some(&*image.id);
+        (self.runnable != image.id).then_some(&*self.runnable).into_iter().chain(built).collect()
+    }
+}
+
+pub struct Launch<'a> {
+    pub base: &'a Base,
+    pub argv: Vec<String>,
+    pub role: Role<'a>,
+}
+
+pub enum Role<'a> {
+    /// Has the host's network, and may write the cache.
+    Builder,
+    /// Has the host's network, and may write one folder of the cache.
+    Setup { folder: &'a str },
+    /// Sees the cache read-only.
+    Probe { container: &'a Container, devices: &'a Devices },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Devices {
+    /// The path on the host, then the path in the container.
+    pub nodes: Vec<(String, String)>,
+    pub groups: Vec<u32>,
+}
+
+/// The reason why this runtime cannot take a cell. Such a cell is `skipped`, not `error`.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unsuitable(pub String);

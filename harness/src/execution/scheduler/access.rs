@@ -1,0 +1,110 @@
+//! Whether a cell can open its GPU. If not, that is the host's fault, so it must be known before software is blamed.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+
+use super::aftercare::{CHECK_SECONDS, PAUSE, name_of, only, recovery_time, run_unlogged, worker};
+use super::{Grant, Machine};
+use crate::domain::model::Gpu;
+use crate::domain::outcome::Observation;
+use crate::domain::spec::{CellSpec, Container, Probe, Program};
+use crate::execution::install::Prepared;
+use crate::util::interrupt;
+
+/// Fails if the cell cannot use the granted GPUs. It looks once for each user and GPU of the host.
+pub fn ensure(
+    machine: &Machine,
+    cell: &CellSpec,
+    prepared: &Prepared,
+    grant: &Grant,
+    say: &dyn Fn(&str),
+) -> Result<()> {
+    if machine.gpus.devices(grant).nodes.is_empty() {
+        return Ok(());
+    }
+    let user = prepared.base.image.as_ref().map(|image| &image.user);
+    for gpu in &grant.gpus {
+        let look = || obstacle(machine, cell, prepared, gpu, say);
+        // What keeps the check from running will stop the cell too, in its own words.
+        if let Ok(Some(obstacle)) = machine.gpus.obstacles.get(&(user, gpu.render_minor), look) {
+            bail!("{obstacle}");
+        }
+    }
+    Ok(())
+}
+
+/// A broken GPU is taken out, after the time that a reset under way may need.
+fn obstacle(
+    machine: &Machine,
+    cell: &CellSpec,
+    prepared: &Prepared,
+    gpu: &Gpu,
+    say: &dyn Fn(&str),
+) -> Result<Option<String>> {
+    let mut deadline = None;
+    loop {
+        let seen = check_devices(machine, cell, prepared, &only(gpu))?;
+        if let Some(node) = seen.said.facts.get("denied") {
+            let hint = how_to_allow(machine, prepared.base.image.is_some());
+            return Ok(Some(format!("a cell may not open {node} on {}\nhint: {hint}", machine.name())));
+        }
+        let Some(fault) = fault_in(&seen) else { return Ok(None) };
+        let deadline = *deadline.get_or_insert_with(|| {
+            say(&format!("waiting for {}: {fault}", name_of(gpu)));
+            Instant::now() + recovery_time(say)
+        });
+        if Instant::now() >= deadline || interrupt::stopping() {
+            let reason =
+                format!("{} does not work: {fault}; read dmesg, then reset it or reboot", name_of(gpu));
+            machine.gpus.health.take_out(gpu, reason.clone());
+            return Ok(Some(reason));
+        }
+        std::thread::sleep(PAUSE);
+    }
+}
+
+/// What a check found wrong with the GPU itself.
+pub fn fault_in(check: &Observation) -> Option<String> {
+    check.ending.timed_out.then(|| "its driver does not answer".to_owned()).or(check.said.failure.clone())
+}
+
+pub fn how_to_allow(machine: &Machine, contained: bool) -> String {
+    let groups = machine.gpus.devices_of(&machine.gpus.found().gpus).groups;
+    let groups = groups.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    let join = format!("run `sudo usermod -aG {groups} $USER`, then log in again");
+    match (contained, machine.gpus.passes_all) {
+        (false, _) => join,
+        (true, true) => format!(
+            "rootless Podman keeps your groups only with crun, and rootless Docker never does; with Podman, {join}; \
+             else use an engine that runs as root"
+        ),
+        (true, false) => {
+            "see that its group may read and write it, and that the engine itself may open it".to_owned()
+        }
+    }
+}
+
+/// Opens the granted device nodes from where `like` would run, with none of its variables.
+pub fn check_devices(
+    machine: &Machine,
+    like: &CellSpec,
+    prepared: &Prepared,
+    grant: &Grant,
+) -> Result<Observation> {
+    let contained = machine.provisioner(like).runtime.system().contained;
+    let nodes = machine.gpus.devices_of(&grant.gpus).nodes.into_iter();
+    let mut argv = worker(machine, like, prepared, "device_check.py");
+    argv.extend(nodes.map(|(on_host, inside)| if contained { inside } else { on_host }));
+    // Through its variables, an image may put a stand-in between the check and the driver.
+    let of_image = prepared.base.env.keys().filter(|name| *name != "LD_LIBRARY_PATH");
+    let cell = CellSpec {
+        probe: Arc::new(Probe { program: Program::Command(argv), ..Default::default() }),
+        env: of_image.map(|name| (name.clone(), None)).collect(),
+        container: Container::default(),
+        timeout_seconds: CHECK_SECONDS,
+        ..like.clone()
+    };
+    run_unlogged(machine, cell, prepared, grant)
+}

@@ -1,0 +1,89 @@
+//! Engines run batches of jobs on hosts, and report what happened. They judge nothing.
+
+mod access;
+mod aftercare;
+mod board;
+mod dispatch;
+mod gpus;
+mod health;
+mod log;
+mod machine;
+mod placements;
+mod pool;
+mod probe;
+pub mod shell;
+pub mod slurm;
+mod spares;
+mod turns;
+mod worker;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+pub use access::{check_devices, how_to_allow};
+pub use gpus::{Gpus, Grant};
+pub use machine::Machine;
+pub use pool::Pool;
+
+use crate::domain::model::{Environment, Host};
+use crate::domain::outcome::Outcome;
+use crate::domain::spec::CellSpec;
+
+pub trait Engine {
+    fn hosts(&self) -> Vec<Host>;
+
+    fn submit(&self, jobs: Vec<Job>) -> Result<Handle>;
+
+    /// Like `submit`, but takes over whatever of these jobs a killed harness left running or finished.
+    fn resume(&self, _earlier: &Handle, jobs: Vec<Job>) -> Result<Handle> {
+        self.submit(jobs)
+    }
+
+    /// Reports a batch's events until each of its jobs has finished, or `listen` fails, or an
+    /// interrupt comes.
+    fn watch(&self, handle: &Handle, listen: &mut dyn FnMut(Event) -> Result<()>) -> Result<()>;
+
+    /// Stops a batch's unfinished jobs, and waits until they are gone.
+    fn cancel(&self, handle: &Handle);
+}
+
+/// Names a submitted batch. It can be stored, for an engine whose jobs outlive the harness.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handle(pub String);
+
+/// One attempt at one cell.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Job {
+    /// Unique in its batch.
+    pub number: usize,
+    pub cell: Arc<CellSpec>,
+    /// Install exactly this, instead of resolving.
+    pub locked: Option<Arc<Environment>>,
+    /// Where the log goes.
+    pub log: PathBuf,
+    /// Inputs for which there is a result already. With one of these, the probe does not run.
+    pub known_inputs: Vec<String>,
+    /// Run a crash again under a debugger.
+    #[serde(default)]
+    pub backtrace: bool,
+}
+
+impl Job {
+    fn debug_log(&self) -> Option<PathBuf> {
+        self.backtrace.then(|| debug_log_beside(&self.log.to_string_lossy()).into())
+    }
+}
+
+pub fn debug_log_beside(log: &str) -> String {
+    format!("{}.debug.log", log.trim_end_matches(".log"))
+}
+
+pub enum Event {
+    /// A slow step that is no probe, such as a pull or an install.
+    Working(String),
+    Started(usize),
+    Finished(usize, Box<Outcome>),
+}

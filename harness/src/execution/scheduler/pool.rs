@@ -1,0 +1,116 @@
+//! The engine for hosts that the harness drives itself. Each has a dispatcher, which takes work from
+//! one shared board.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::mpsc::channel;
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::board::{Board, Seat};
+use super::worker::{Shared, Worker};
+use super::{Engine, Event, Handle, Job, Machine, dispatch, placements};
+use crate::domain::model::{CPU, Host};
+use crate::domain::outcome::{End, Outcome};
+use crate::util::interrupt;
+use crate::util::memo::locked;
+use crate::util::unique::unique_id;
+
+pub struct Pool {
+    pub machines: Vec<Machine>,
+    /// Why each host whose GPUs are unknown could not be asked. A cell that no machine takes is then an error.
+    pub unknown_hosts: Vec<String>,
+    /// How long cells wait for a host that has gone down, if no other can run them.
+    pub wait_for_hosts: Duration,
+    /// For each machine, how many outages it has been reset after.
+    recovered: Vec<AtomicU64>,
+    batches: Mutex<HashMap<String, Vec<Job>>>,
+}
+
+impl Pool {
+    pub fn new(machines: Vec<Machine>) -> Pool {
+        Pool {
+            recovered: machines.iter().map(|_| AtomicU64::new(0)).collect(),
+            machines,
+            unknown_hosts: Vec::new(),
+            wait_for_hosts: Duration::from_secs(120),
+            batches: Mutex::default(),
+        }
+    }
+
+    fn seat(&self, machine: &Machine) -> Seat {
+        let mut slots = HashMap::from([(CPU.to_owned(), machine.cpu_cells())]);
+        for gpu in &machine.gpus.found().gpus {
+            *slots.entry(gpu.target.clone()).or_default() += machine.gpus.cells_per_gpu as usize;
+        }
+        let name = machine.name().to_owned();
+        let environments = placements::recall(&name);
+        let reuses_containers = machine.main.runtime.system().contained;
+        Seat { name, slots, environments, reuses_containers, ..Default::default() }
+    }
+
+    /// Whether each machine can take the job; or how it ends, if none can.
+    fn takers(&self, job: &Job) -> Result<Vec<bool>, End> {
+        let refusals: Vec<Option<String>> =
+            self.machines.iter().map(|machine| machine.refuses(&job.cell)).collect();
+        if refusals.contains(&None) {
+            let takers = refusals.iter().map(Option::is_none).collect();
+            return job.cell.impossible.clone().map_or(Ok(takers), |reason| Err(End::Skipped(reason)));
+        }
+        if job.cell.wants_gpu() && job.cell.impossible.is_none() && !self.unknown_hosts.is_empty() {
+            let (target, unknown) = (&job.cell.gfx, self.unknown_hosts.join("; "));
+            return Err(End::Error(format!("no host that answered can run this {target} cell; {unknown}")));
+        }
+        let named = |(machine, reason): (&Machine, String)| match self.machines.len() {
+            1 => reason,
+            _ => format!("{}: {reason}", machine.name()),
+        };
+        let reasons: Vec<String> =
+            self.machines.iter().zip(refusals.into_iter().flatten()).map(named).collect();
+        Err(End::Skipped(reasons.join("; ")))
+    }
+}
+
+impl Engine for Pool {
+    fn hosts(&self) -> Vec<Host> {
+        self.machines.iter().map(Machine::host).collect()
+    }
+
+    fn submit(&self, jobs: Vec<Job>) -> Result<Handle> {
+        let id = unique_id();
+        locked(&self.batches).insert(id.clone(), jobs);
+        Ok(Handle(id))
+    }
+
+    /// The jobs run only while they are watched.
+    fn watch(&self, handle: &Handle, listen: &mut dyn FnMut(Event) -> Result<()>) -> Result<()> {
+        let jobs = locked(&self.batches)
+            .remove(&handle.0)
+            .context("the batch ended with the process that submitted it")?;
+        let mut board = Board::new(self.machines.iter().map(|machine| self.seat(machine)).collect());
+        let mut refused = Vec::new();
+        board.add(jobs.into_iter().filter_map(|job| {
+            let takers = self.takers(&job).map_err(|end| refused.push((job.number, end))).ok()?;
+            Some((job, takers))
+        }));
+        for (number, end) in refused {
+            listen(Event::Finished(number, Box::new(Outcome::bare(end, jiff::Timestamp::now()))))?;
+        }
+        let shared = Shared { board: Mutex::new(board), changed: Condvar::new() };
+        let (events, received) = channel();
+        std::thread::scope(|scope| {
+            for (at, machine) in self.machines.iter().enumerate() {
+                let worker = Worker::new(at, machine, &shared, &self.recovered[at], events.clone());
+                scope.spawn(move || dispatch::run(&worker, self.wait_for_hosts));
+            }
+            drop(events);
+            received.iter().try_for_each(listen).inspect_err(|_| interrupt::abort())
+        })
+    }
+
+    fn cancel(&self, handle: &Handle) {
+        locked(&self.batches).remove(&handle.0);
+    }
+}

@@ -1,0 +1,150 @@
+//! Runs one job's probe in a prepared environment.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+
+use super::gpus::Grant;
+use super::log::Log;
+use super::{Job, Machine};
+use crate::domain::model::Host;
+use crate::domain::outcome::Observation;
+use crate::domain::spec::{CellSpec, Container, Program};
+use crate::domain::template;
+use crate::execution::install::{Prepared, tools};
+use crate::execution::protocol::supervise::{self, Task};
+use crate::execution::runtime::{Base, Devices, Launch, Process, Role, Runtime};
+use crate::util::digest::digest;
+
+/// Two attempts with equal inputs differ only by chance.
+pub fn inputs(cell: &CellSpec, prepared: &Prepared, host: &Host) -> String {
+    let mut env: BTreeMap<_, _> = prepared.environment.variables_with(&cell.env);
+    env.retain(|name, value| value.is_some() || prepared.base.env.contains_key(name));
+    let environment = (&prepared.key, &prepared.base.env, &*tools::VERSION);
+    digest(&(environment, &cell.gfx, env, &cell.probe, &cell.container, cell.timeout_seconds, host.id()), 24)
+}
+
+/// All that a cell's container is made from.
+#[derive(Clone, PartialEq)]
+pub struct Shape {
+    base: Base,
+    argv: Vec<String>,
+    container: Container,
+    devices: Devices,
+}
+
+impl Shape {
+    pub fn of(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Grant) -> Shape {
+        let cache = &machine.provisioner(cell).runtime.system().cache;
+        Shape {
+            base: prepared.base.clone(),
+            argv: tools::supervisor(&prepared.base_python, cache),
+            container: cell.container.clone(),
+            devices: machine.gpus.devices(grant),
+        }
+    }
+
+    /// Starts the supervisor, which waits for its task. So a container can start ahead of its turn.
+    pub fn start(&self, runtime: &dyn Runtime) -> Result<Process> {
+        let role = Role::Probe { container: &self.container, devices: &self.devices };
+        runtime.spawn(&Launch { base: &self.base, argv: self.argv.clone(), role })
+    }
+}
+
+pub fn start(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Grant) -> Result<Process> {
+    Shape::of(machine, cell, prepared, grant).start(&*machine.provisioner(cell).runtime)
+}
+
+/// Whether the supervisor can tell all that the cell may leave in its container. With any `[container]`
+/// setting, the cell may reach more than it checks, or count on every byte of a limit.
+pub fn may_share_container(machine: &Machine, cell: &CellSpec) -> bool {
+    machine.provisioner(cell).runtime.system().contained
+        && !cell.wants_gpu()
+        && cell.container == Container::default()
+}
+
+pub fn run(
+    machine: &Machine,
+    job: &Job,
+    prepared: &Prepared,
+    grant: &Grant,
+    process: Process,
+) -> Result<Observation> {
+    Ok(run_and_keep(machine, job, prepared, grant, process, false)?.0)
+}
+
+/// With `stay`, gives the supervisor back if the cell has left nothing in its container.
+pub fn run_and_keep(
+    machine: &Machine,
+    job: &Job,
+    prepared: &Prepared,
+    grant: &Grant,
+    process: Process,
+    stay: bool,
+) -> Result<(Observation, Option<Process>)> {
+    let task = Task { stay, ..task(machine, &job.cell, prepared, grant)? };
+    let unwritable = || format!("cannot write {}", job.log.display());
+    let mut log = Log::create(&job.log, &machine.secrets, job.cell.backend() != crate::domain::model::CPU)
+        .with_context(unwritable)?;
+    let ended =
+        supervise::run_and_keep(process, &task, &mut |bytes| log.push(bytes).with_context(unwritable));
+    let said = log.finish().with_context(unwritable);
+    let steers =
+        |name: &str| name.starts_with("HSA_OVERRIDE_GFX_VERSION") || name.ends_with("_VISIBLE_DEVICES");
+    let mut image_env = prepared.base.env.clone();
+    image_env.retain(|name, _| job.cell.wants_gpu() && steers(name) && !job.cell.env.contains_key(name));
+    let (ending, kept) = ended?;
+    Ok((Observation { ending, said: said?, image_env, saw_every_gpu: machine.gpus.passes_all }, kept))
+}
+
+fn with_paths(text: &str, prepared: &Prepared) -> String {
+    template::fill(text, |name| match name {
+        "venv" => Some(prepared.prefix.clone()),
+        "site_packages" => Some(prepared.site_packages.clone()),
+        // The supervisor knows the value, and looks for this spelling.
+        "inherited" => Some("{{ inherited }}".to_owned()),
+        _ => None,
+    })
+}
+
+/// The probe's program and arguments.
+pub fn command(machine: &Machine, cell: &CellSpec, prepared: &Prepared) -> Result<Vec<String>> {
+    let system = machine.provisioner(cell).runtime.system();
+    let fill = |text: &String| with_paths(text, prepared);
+    // Unbuffered, since a native crash flushes nothing.
+    let python = |script: String| vec![prepared.python.clone(), "-u".to_owned(), script];
+    let mut argv = match &cell.probe.program {
+        Program::Builtin(name) => {
+            let (file, args) = tools::builtin_command(name, &cell.probe, cell.backend());
+            [python(format!("{}/probes/{file}", tools::folder(&system.cache))), args].concat()
+        }
+        Program::Script(name) => python(format!("./{name}")),
+        Program::Command(words) => words.iter().map(fill).collect(),
+        Program::Missing => bail!("the cell has no probe"),
+    };
+    argv.extend(cell.probe.args.iter().map(fill));
+    Ok(argv)
+}
+
+pub(super) fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Grant) -> Result<Task> {
+    let system = machine.provisioner(cell).runtime.system();
+    let fill = |text: &String| with_paths(text, prepared);
+    let variables = prepared.environment.variables_with(&cell.env).into_iter();
+    let mut env = variables.map(|(name, value)| (name, value.as_ref().map(fill))).collect();
+    machine.gpus.confine(cell, grant, system.contained, &mut env);
+    let python_folder = prepared.python.rsplit_once('/').map(|(folder, _)| folder.to_owned());
+    Ok(Task {
+        argv: command(machine, cell, prepared)?,
+        env,
+        files: cell.probe.files.clone(),
+        venv: prepared.venv.clone(),
+        path: python_folder
+            .filter(|_| prepared.python != prepared.base_python || !system.contained)
+            .into_iter()
+            .collect(),
+        seconds: cell.timeout_seconds,
+        gpu: cell.wants_gpu(),
+        scratch: system.scratch.clone(),
+        stay: false,
+    })
+}

@@ -1,0 +1,104 @@
+//! The engine for a Slurm cluster. Cells go out in batches, each one task of a job array, and the
+//! same binary runs them on the node. The two sides meet only in a spool folder.
+
+mod batches;
+mod commands;
+mod grant;
+mod memory;
+pub mod node;
+pub mod podman;
+mod refusal;
+mod script;
+mod site;
+mod spool;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+
+pub use site::Site;
+
+use self::commands::Cluster;
+use self::spool::Spool;
+use super::{Engine, Event, Handle, Job};
+use crate::domain::model::{Gpu, Host};
+use crate::util::memo::locked;
+use crate::util::secrets::Secrets;
+
+pub struct Slurm {
+    site: Site,
+    cluster: Cluster,
+    /// What a node runs, less the spool and the batch.
+    node_command: Vec<String>,
+    secrets: Arc<Secrets>,
+    unwatched: Mutex<HashMap<String, Vec<Job>>>,
+}
+
+impl Slurm {
+    /// `flags` are the engine flags that hold on every node.
+    pub fn connect(
+        site: Site,
+        flags: Vec<String>,
+        secrets: Arc<Secrets>,
+        warn: &dyn Fn(&str),
+    ) -> Result<Slurm> {
+        let program: PathBuf = site.program.clone().map_or_else(std::env::current_exe, Ok)?;
+        let start = [program.to_string_lossy().into_owned(), node::SUBCOMMAND.to_owned()];
+        let node_command = start.into_iter().chain(site.runtime_flags()).chain(flags).collect();
+        let cluster = Cluster::ask(site.max_wait, warn)?;
+        Ok(Slurm { cluster, site, node_command, secrets, unwatched: Mutex::default() })
+    }
+
+    fn keep(&self, spool: &Spool, jobs: Vec<Job>) -> Handle {
+        let name = spool.dir().to_string_lossy().into_owned();
+        locked(&self.unwatched).insert(name.clone(), jobs);
+        Handle(name)
+    }
+}
+
+impl Engine for Slurm {
+    /// Which node a cell gets is known only once it runs, so the cluster stands for them all.
+    fn hosts(&self) -> Vec<Host> {
+        let gpus = self.site.gpu_targets().into_iter().map(|target| Gpu { target, ..Default::default() });
+        let (name, engine) = ("cluster".to_owned(), "slurm".to_owned());
+        vec![Host { name, engine, gpus: gpus.collect(), ..Default::default() }]
+    }
+
+    /// Slurm hears of the jobs only in `watch`, by when the handle that finds them again is stored.
+    fn submit(&self, jobs: Vec<Job>) -> Result<Handle> {
+        Ok(self.keep(&Spool::create(&self.site.spool()?)?, jobs))
+    }
+
+    fn resume(&self, earlier: &Handle, jobs: Vec<Job>) -> Result<Handle> {
+        match Spool::open(Path::new(&earlier.0)) {
+            Some(spool) => Ok(self.keep(&spool, jobs)),
+            None => self.submit(jobs),
+        }
+    }
+
+    fn watch(&self, handle: &Handle, listen: &mut dyn FnMut(Event) -> Result<()>) -> Result<()> {
+        let jobs = locked(&self.unwatched).remove(&handle.0).context("these jobs were not submitted")?;
+        let spool = Spool::open(Path::new(&handle.0)).context("the spool folder has gone")?;
+        let left_running = watch::until_done(self, &spool, jobs, listen)?;
+        if left_running {
+            self.cancel(handle);
+        } else {
+            spool.remove();
+        }
+        Ok(())
+    }
+
+    fn cancel(&self, handle: &Handle) {
+        if let Some(spool) = Spool::open(Path::new(&handle.0)) {
+            // First, since a second Ctrl-C may cut the wait short.
+            spool.remove_orders();
+            commands::cancel_and_wait(&spool.job_name());
+            spool.remove();
+        }
+    }
+}

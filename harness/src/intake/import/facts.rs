@@ -1,0 +1,191 @@
+//! Settles the claims into facts, and notes where they disagree.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+
+use serde::Serialize;
+
+use super::claims::{Claim, Claims, Subject, Trust};
+use super::paste::Paste;
+use super::{Report, known};
+use crate::domain::diagnosis::shorten;
+use crate::domain::knowledge::targets::{Targets, name_from_override};
+
+const MAX_TARGETS: usize = 8;
+const MAX_VARIABLES: usize = 100;
+const MAX_OTHER_PACKAGES: usize = 500;
+const MAX_SOURCE_CHARS: usize = 160;
+pub use crate::domain::knowledge::targets::OVERRIDE;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Facts {
+    /// The true targets, in the report's order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gfx: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rocm: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub python: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub packages: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Source {
+    pub line: usize,
+    pub text: String,
+}
+
+pub fn settle(mut claims: Claims, paste: &Paste) -> Report {
+    let mut report = Report::default();
+    claims.all.sort_by_key(|claim| claim.line);
+    report.questions.extend(set_aside_false_rocm(&mut claims.all));
+    let mut by_subject: BTreeMap<&Subject, Vec<&Claim>> = BTreeMap::new();
+    for claim in &claims.all {
+        by_subject.entry(&claim.subject).or_default().push(claim);
+    }
+    let gpus = by_subject.remove(&Subject::Gfx).unwrap_or_default();
+    for (subject, about) in by_subject {
+        if matches!(subject, Subject::Variable(_)) && report.facts.env.len() >= MAX_VARIABLES {
+            continue;
+        }
+        let best = most_trusted(&about);
+        let differs = |claim: &&&Claim| best.is_none_or(|best| !agree(&best.value, &claim.value));
+        if let Some(good) = about.iter().filter(differs).find(|claim| claim.trust == Trust::Worked) {
+            report.worked.insert(subject.path(), good.value.clone());
+        }
+        let Some(best) = best else { continue };
+        let rival = about.iter().filter(differs).find(|claim| claim.trust >= Trust::Stated);
+        if let Some(rival) = rival.filter(|_| !matches!(subject, Subject::Context(_))) {
+            report.questions.push(disagreement(best, rival));
+        }
+        report.record(best, paste);
+    }
+    let posing_as = report.facts.env.get(OVERRIDE).and_then(|value| name_from_override(value));
+    let chosen = true_targets(&gpus, posing_as.as_deref(), claims.targets);
+    let is_rival = |claim: &&&Claim| {
+        let is_chosen = chosen.iter().any(|chosen| chosen.value == claim.value);
+        claim.trust >= Trust::Stated && !is_chosen && Some(&claim.value) != posing_as.as_ref()
+    };
+    report.questions.extend(
+        gpus.iter().find(is_rival).zip(chosen.first()).map(|(rival, best)| disagreement(best, rival)),
+    );
+    for claim in chosen {
+        report.record(claim, paste);
+    }
+    // What the reporter installed by hand comes before what a listing shows.
+    claims.other_packages.sort_by_key(|(trust, _)| *trust);
+    let mut seen = HashSet::new();
+    let others = claims.other_packages.iter().map(|(_, name)| name).filter(|name| seen.insert(*name));
+    report.other_packages =
+        others.take(MAX_OTHER_PACKAGES).map(|name| shorten(name, MAX_SOURCE_CHARS)).collect();
+    report
+}
+
+impl Report {
+    fn record(&mut self, claim: &Claim, paste: &Paste) {
+        let value = claim.value.clone();
+        let mut path = claim.subject.path();
+        match &claim.subject {
+            Subject::Gfx => {
+                path = format!("gfx.{value}");
+                self.facts.gfx.push(value);
+            }
+            Subject::Rocm => self.facts.rocm = Some(value),
+            Subject::Driver => self.facts.driver = Some(value),
+            Subject::Python => self.facts.python = Some(value),
+            Subject::Package(name) => drop(self.facts.packages.insert(name.clone(), value)),
+            Subject::Variable(name) => drop(self.facts.env.insert(name.clone(), value)),
+            Subject::Context(name) => drop(self.context.insert((*name).to_owned(), value)),
+        }
+        let line = &paste.lines[paste.lines.partition_point(|line| line.number < claim.line)];
+        let text = shorten(&line.raw.split_whitespace().collect::<Vec<_>>().join(" "), MAX_SOURCE_CHARS);
+        self.sources.insert(path, Source { line: claim.line, text });
+    }
+}
+
+/// People type the driver's version, or the Windows driver's, where a form asks for ROCm's.
+fn set_aside_false_rocm(claims: &mut Vec<Claim>) -> Option<String> {
+    let printed = |claim: &&Claim| claim.subject == Subject::Driver && claim.trust == Trust::Printed;
+    let driver = claims.iter().find(printed).map(|claim| claim.value.clone());
+    let mut question = None;
+    claims.retain_mut(|claim| {
+        let repeats_driver = claim.trust < Trust::Printed && Some(&claim.value) == driver.as_ref();
+        if claim.subject != Subject::Rocm || (known::is_rocm_version(&claim.value) && !repeats_driver) {
+            return true;
+        }
+        question.get_or_insert(format!(
+            "Line {} gives {} as the ROCm version, but that looks like a driver's. What does `cat /opt/rocm/.info/version` print?",
+            claim.line, claim.value
+        ));
+        (claim.subject, claim.trust) = (Subject::Driver, claim.trust.min(Trust::Implied));
+        known::is_driver_version(&claim.value)
+    });
+    question
+}
+
+/// The first of the most trusted claims, or one that spells the same version out further.
+fn most_trusted<'a>(claims: &[&'a Claim]) -> Option<&'a Claim> {
+    let believed = || claims.iter().copied().filter(|claim| claim.trust > Trust::Worked);
+    let first = believed().min_by_key(|claim| Reverse(claim.trust))?;
+    if matches!(first.subject, Subject::Variable(_)) {
+        return Some(first);
+    }
+    let fuller = believed().filter(|claim| {
+        claim.trust >= first.trust.min(Trust::Mentioned) && agree(&first.value, &claim.value)
+    });
+    fuller.min_by_key(|claim| (Reverse(claim.value.len()), Reverse(claim.trust)))
+}
+
+/// Whether one version is the other, or a shorter way to write it.
+fn agree(one: &str, other: &str) -> bool {
+    let extends =
+        |long: &str, short| long.strip_prefix(short).is_some_and(|rest| rest.starts_with(['.', '+']));
+    one == other || extends(one, other) || extends(other, one)
+}
+
+fn disagreement(taken: &Claim, rival: &Claim) -> String {
+    let path = taken.subject.path();
+    format!(
+        "Which {} fails: {} (line {}, taken here) or {} (line {})?",
+        path.rsplit('.').next().unwrap_or_default(),
+        shorten(&taken.value, MAX_SOURCE_CHARS),
+        taken.line,
+        shorten(&rival.value, MAX_SOURCE_CHARS),
+        rival.line
+    )
+}
+
+/// The most trusted targets. Under an override the runtime reports the target that the GPU poses
+/// as, so another claim must supply the true one.
+fn true_targets<'a>(claims: &[&'a Claim], posing_as: Option<&str>, targets: &Targets) -> Vec<&'a Claim> {
+    let believed = |claim: &&&Claim| claim.trust > Trust::Implied;
+    let products: HashSet<&str> =
+        claims.iter().filter(believed).filter(|claim| claim.by_product).map(|claim| &*claim.value).collect();
+    let printed = |by_product| -> HashSet<&str> {
+        let fitting =
+            claims.iter().filter(|claim| claim.trust == Trust::Printed && claim.by_product == by_product);
+        fitting.map(|claim| &*claim.value).collect()
+    };
+    // A tool shows a product, but not that product's target: the override is one that people use for it.
+    let usual: HashSet<String> = (printed(true).difference(&printed(false)))
+        .filter_map(|product| targets.get(product))
+        .flat_map(|target| target.overrides.iter().filter_map(|value| name_from_override(value)))
+        .collect();
+    let has_other = claims.iter().filter(believed).any(|claim| Some(&*claim.value) != posing_as);
+    let is_pose = |claim: &Claim| {
+        let suspect = (has_other && Some(&*claim.value) == posing_as) || usual.contains(&claim.value);
+        suspect && !products.contains(&*claim.value)
+    };
+    let candidates = || claims.iter().copied().filter(|claim| !is_pose(claim));
+    let top = candidates().map(|claim| claim.trust).max();
+    let mut seen = HashSet::new();
+    candidates()
+        .filter(|claim| Some(claim.trust) == top && seen.insert(&claim.value))
+        .take(MAX_TARGETS)
+        .collect()
+}

@@ -1,0 +1,4 @@
+//! Reads what strangers bring: bug reports and binaries.
+
+pub mod import;
+pub mod inspect;

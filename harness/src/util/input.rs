@@ -1,0 +1,66 @@
+//! Reads text files as people really save them.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use crate::util::error::BadInput;
+
+/// Reads a file of at most `limit` bytes, or standard input for `-`, and decodes it.
+pub fn read_text(path: &Path, limit: u64) -> Result<String, BadInput> {
+    Ok(decode(&read_bytes(path, limit)?))
+}
+
+pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, BadInput> {
+    let unreadable = |error| BadInput::new(format!("cannot read {}: {error}", path.display()));
+    let source: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(unreadable)?)
+    };
+    let mut bytes = Vec::new();
+    source.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() as u64 > limit {
+        let limit = indicatif::BinaryBytes(limit);
+        return Err(BadInput::new(format!("{} is larger than the limit of {limit}", path.display())));
+    }
+    Ok(bytes)
+}
+
+/// Decodes UTF-8, or UTF-16 with a byte-order mark, to text with `\n` line ends.
+/// Invalid bytes become U+FFFD.
+pub fn decode(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    };
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn saved_forms_read_like_the_clean_one() {
+        let clean = "a = \"é\"\nb = 1\n";
+        let windows = clean.replace('\n', "\r\n");
+        let marked = format!("\u{feff}{windows}");
+        let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for saved in [windows.as_bytes(), marked.as_bytes(), &little, &big] {
+            assert_eq!(decode(saved), clean);
+        }
+    }
+
+    #[test]
+    fn an_endless_file_is_refused_at_the_limit() {
+        let error = read_text(Path::new("/dev/zero"), 1024).unwrap_err();
+        assert!(error.message.contains("limit of 1.00 KiB"), "{error}");
+    }
+}

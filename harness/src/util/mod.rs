@@ -1,0 +1,12 @@
+//! Helpers that know nothing of the product.
+
+pub mod digest;
+pub mod error;
+pub mod input;
+pub mod interrupt;
+pub mod memo;
+pub mod random;
+pub mod secrets;
+pub mod shell_words;
+pub mod unique;
+pub mod units;

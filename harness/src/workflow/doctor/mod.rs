@@ -1,0 +1,136 @@
+//! Checks what a run needs, and says how to mend each thing that is wrong. It downloads nothing.
+
+mod disk;
+mod gpus;
+mod indexes;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+pub use disk::of_folder as check_folder;
+pub use indexes::check as check_indexes;
+
+use crate::domain::spec::{CellSpec, EnvironmentSpec, ImageSpec};
+use crate::execution::install::Prepared;
+use crate::execution::scheduler::{Gpus, Machine};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// A run can start, but part of it may not work.
+    Warning,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    /// Null for a check of the harness's own machine.
+    pub host: Option<String>,
+    pub status: Status,
+    pub found: String,
+    pub mend: Option<String>,
+}
+
+impl Check {
+    fn ok(name: &'static str, found: impl Into<String>) -> Check {
+        Check { name, host: None, status: Status::Ok, found: found.into(), mend: None }
+    }
+
+    fn problem(
+        status: Status,
+        name: &'static str,
+        found: impl Into<String>,
+        mend: impl Into<String>,
+    ) -> Check {
+        Check { status, mend: Some(mend.into()), ..Check::ok(name, found) }
+    }
+
+    /// The error's own hint, if it has one, is the better way to mend it.
+    pub fn failed(name: &'static str, error: &str, mend: &str) -> Check {
+        let (found, mend) = error.split_once("\nhint: ").unwrap_or((error, mend));
+        Check::problem(Status::Failed, name, found, mend.replace("\nhint: ", "; "))
+    }
+}
+
+/// `cells` are those of the given matrix, if there is one.
+pub fn check_machine(machine: &Machine, cells: &[CellSpec]) -> Vec<Check> {
+    let system = machine.main.runtime.system();
+    let mut checks =
+        vec![Check::ok("engine", format!("{} on {}, {}", system.engine, system.os, system.arch))];
+    let mut images: BTreeMap<String, CellSpec> = BTreeMap::new();
+    let bare = [CellSpec { gfx: crate::domain::model::CPU.to_owned(), ..Default::default() }];
+    for cell in if cells.is_empty() { &bare } else { cells } {
+        // Building an image, or adding Python to one, would download.
+        let as_it_is = !matches!(cell.environment.image, ImageSpec::Build(_))
+            && !cell.environment.install.apt.iter().any(|package| package.starts_with("python3"));
+        if as_it_is && machine.refuses(cell).is_none() {
+            let environment = EnvironmentSpec { image: cell.environment.image.clone(), ..Default::default() };
+            images.insert(format!("{:?}", environment.image), CellSpec { environment, ..bare[0].clone() });
+        }
+    }
+    let mut usable = None;
+    for cell in images.into_values() {
+        let (check, prepared) = python(machine, &cell);
+        checks.push(check);
+        if machine.provisioner(&cell).runtime.system().contained == system.contained {
+            usable = usable.or(prepared.map(|prepared| (cell, prepared)));
+        }
+    }
+    let from_inside = usable.map(|(cell, prepared)| gpus::open_from_inside(machine, &cell, &prepared));
+    checks.extend(gpus::check(&machine.gpus, &system.kernel));
+    checks.extend(gpus::permissions(machine, from_inside.as_ref()));
+    if system.contained {
+        let seen = from_inside.and_then(|seen| seen.ok()?.said.facts.get("cache_free_bytes")?.parse().ok());
+        checks.push(disk::of_volume(seen, machine.main.runtime.cache_on_this_machine()));
+    }
+    checks.into_iter().map(|check| Check { host: Some(system.name.clone()), ..check }).collect()
+}
+
+/// What can still be said of this machine's GPUs when no engine answers.
+pub fn check_gpus_alone(gpus: &Gpus) -> Vec<Check> {
+    gpus::check(gpus, &rustix::system::uname().release().to_string_lossy())
+}
+
+/// Whether the hosts can take the matrix's cells.
+pub fn check_matrix(machines: &[Machine], cells: &[CellSpec]) -> Check {
+    let refusal = |cell: &CellSpec| {
+        let reasons: Option<Vec<String>> = machines.iter().map(|machine| machine.refuses(cell)).collect();
+        reasons.map(|reasons| reasons.join("; ")).or(cell.impossible.clone())
+    };
+    let reasons: Vec<String> = cells.iter().filter_map(refusal).collect();
+    let mend = "run it on a host that has the GPU, or change the `gfx` axis";
+    match reasons.first() {
+        None => Check::ok("matrix", "each cell has a host"),
+        Some(first) if reasons.len() == cells.len() => {
+            Check::problem(Status::Failed, "matrix", format!("no cell can run: {first}"), mend)
+        }
+        Some(first) => {
+            Check::problem(Status::Warning, "matrix", format!("some cells will be skipped: {first}"), mend)
+        }
+    }
+}
+
+fn python(machine: &Machine, cell: &CellSpec) -> (Check, Option<Prepared>) {
+    let error = match machine.provisioner(cell).prepare(&cell.environment, None, &|_| {}) {
+        Ok(Ok(prepared)) => {
+            let place = prepared.base.image.as_ref().map_or("this host", |image| &image.name);
+            return (
+                Check::ok("python", format!("{} in {place}", prepared.environment.python)),
+                Some(prepared),
+            );
+        }
+        Ok(Err(refusal)) => refusal.log,
+        Err(error) => format!("{error:#}"),
+    };
+    let check = match error.split_once(", and --pull is") {
+        Some((absent, _)) => {
+            let mend = "`run` pulls it; to have it checked here, `docker pull` it first";
+            Check::problem(Status::Warning, "python", format!("not checked: {absent}"), mend)
+        }
+        None => Check::failed("python", &error, "use an image or host that has Python 3.8 or later"),
+    };
+    (check, None)
+}

@@ -1,0 +1,91 @@
+//! Brings an output's logs into the store, under names of our own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+
+use super::{Output, vet};
+use crate::domain::model::CellResult;
+use crate::util::digest::digest;
+use crate::util::error::BadInput;
+use crate::util::secrets;
+
+/// Well above the cap that a run puts on a log.
+const MAX_LOG_BYTES: u64 = 4 << 20;
+const MAX_BYTES_OF_AN_OUTPUT: u64 = 16 << 30;
+
+pub struct Copies {
+    /// Relative to the store.
+    folder: String,
+    /// By the name of the copy.
+    sources: BTreeMap<String, PathBuf>,
+}
+
+impl Copies {
+    pub fn new(run: &str) -> Copies {
+        Copies { folder: format!("logs/{run}"), sources: BTreeMap::new() }
+    }
+
+    /// Points the output's results at the copies to come. A log that cannot be taken becomes null.
+    pub fn claim(&mut self, output: &mut Output) -> Result<(), BadInput> {
+        let (mut bytes, mut refused) = (0, 0);
+        for cell in &mut output.record.cells {
+            for log in [&mut cell.log, &mut cell.debug_log] {
+                let Some(claimed) = log.take() else { continue };
+                let Some((source, length)) = locate(&output.dir, &claimed) else {
+                    refused += 1;
+                    continue;
+                };
+                let name =
+                    format!("{}/{}-{}.log", self.folder, cell.id, digest(&(&output.digest, claimed), 12));
+                bytes += length;
+                self.sources.insert(name.clone(), source);
+                *log = Some(name);
+            }
+        }
+        if bytes > MAX_BYTES_OF_AN_OUTPUT {
+            let (dir, limit) = (output.dir.display(), indicatif::BinaryBytes(MAX_BYTES_OF_AN_OUTPUT));
+            return Err(BadInput::new(format!("the logs of {dir} are larger than the limit of {limit}")));
+        }
+        if refused > 0 {
+            let (name, limit) = (vet::name_of(&output.record.run), indicatif::BinaryBytes(MAX_LOG_BYTES));
+            output.record.run.warnings.push(format!(
+                "{refused} logs of {name} were left out: missing, outside its folder, a link, or over {limit}"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Copies the logs of the results that were kept.
+    pub fn write(&self, cells: &[CellResult], store: &Path) -> Result<()> {
+        let folder = store.join(&self.folder);
+        std::fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        let names: BTreeSet<_> =
+            cells.iter().flat_map(|cell| cell.log.iter().chain(&cell.debug_log)).collect();
+        names.into_par_iter().try_for_each(|name| {
+            let source = &self.sources[name];
+            let copy = || {
+                let mut bytes = Vec::new();
+                std::fs::File::open(source)?.take(MAX_LOG_BYTES).read_to_end(&mut bytes)?;
+                std::fs::write(store.join(name), &*secrets::redact(&String::from_utf8_lossy(&bytes)))
+            };
+            copy().with_context(|| format!("cannot copy {} into the store", source.display()))
+        })
+    }
+}
+
+/// A plain `.log` file under `dir`, reached through no link, and its length.
+fn locate(dir: &Path, claimed: &str) -> Option<(PathBuf, u64)> {
+    let (mut path, mut last) = (dir.to_owned(), None);
+    for part in Path::new(claimed).components() {
+        let Component::Normal(part) = part else { return None };
+        path.push(part);
+        last = Some(path.symlink_metadata().ok().filter(|metadata| !metadata.is_symlink())?);
+    }
+    let file =
+        last.filter(|file| file.is_file() && file.len() <= MAX_LOG_BYTES && claimed.ends_with(".log"))?;
+    Some((path, file.len()))
+}

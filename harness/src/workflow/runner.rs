@@ -1,0 +1,225 @@
+//! Runs cells on an engine, judges each as it ends, and stores the result. It prints nothing.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use crate::domain::diagnosis::Rules;
+use crate::domain::matrix::{Expectation, Matrix};
+use crate::domain::model::{CellResult, Environment, Verdict};
+use crate::domain::outcome::{End, Outcome};
+use crate::domain::plan;
+use crate::domain::spec::CellSpec;
+use crate::domain::verdict;
+use crate::execution::scheduler::{self, Engine, Job};
+use crate::store::{Entry, Run, Store};
+use crate::util::interrupt;
+use crate::util::secrets::Secrets;
+use crate::util::unique::unique_id;
+
+pub struct Runner<'a> {
+    pub engine: &'a dyn Engine,
+    pub store: &'a Store,
+    pub rules: &'a Rules,
+    pub secrets: &'a Secrets,
+    /// The command that runs the matrix, to which a cell's `--only` flags are added.
+    pub rerun: Vec<String>,
+    pub listener: &'a dyn Listener,
+}
+
+#[derive(Clone)]
+pub struct Request {
+    /// In the plan.
+    pub position: usize,
+    pub cell: Arc<CellSpec>,
+    /// The `[[expect]]` rules that cover the cell.
+    pub expectations: Vec<Expectation>,
+    pub locked: Option<Arc<Environment>>,
+    /// Take a stored result whose inputs and host are the same, if there is one.
+    pub reuse: bool,
+    pub repeat: u32,
+    /// Run a crash again under a debugger.
+    pub backtrace: bool,
+}
+
+impl Request {
+    pub fn new(matrix: &Matrix, position: usize, point: &[usize]) -> Request {
+        let expectations = matrix.expected.iter().filter(|rule| rule.when.matches(point)).cloned().collect();
+        Request {
+            position,
+            cell: Arc::new(plan::spec(matrix, point)),
+            expectations,
+            locked: None,
+            reuse: false,
+            repeat: 1,
+            backtrace: false,
+        }
+    }
+}
+
+pub trait Listener {
+    fn hear(&self, event: Event);
+}
+
+pub enum Event<'a> {
+    /// This many more cells are about to run.
+    Queued(usize),
+    Working(&'a str),
+    Started(&'a CellSpec),
+    Finished(&'a CellResult),
+}
+
+impl Runner<'_> {
+    /// One result for each request; null for those that an interrupt cut short.
+    pub fn run(&self, run: &Run, requests: &[Request]) -> Result<Vec<Option<CellResult>>> {
+        // For each job: its request, its attempt and its log.
+        let (mut jobs, mut origins) = (Vec::new(), Vec::new());
+        for (at, request) in requests.iter().enumerate() {
+            let known_inputs =
+                if request.reuse { self.store.known_inputs(&request.cell.id)? } else { Vec::new() };
+            for attempt in 1..=request.repeat {
+                let log = new_log(run, request);
+                jobs.push(Job {
+                    number: jobs.len(),
+                    cell: Arc::clone(&request.cell),
+                    locked: request.locked.clone(),
+                    log: self.store.dir().join(&log),
+                    known_inputs: known_inputs.clone(),
+                    backtrace: request.backtrace,
+                });
+                origins.push((at, attempt, log));
+            }
+        }
+        self.listener.hear(Event::Queued(requests.len()));
+        let mut attempts: HashMap<usize, Vec<CellResult>> = HashMap::new();
+        let mut results = vec![None; requests.len()];
+        let handle = match self.store.handle(run)? {
+            Some(earlier) => self.engine.resume(&scheduler::Handle(earlier), jobs)?,
+            None => self.engine.submit(jobs)?,
+        };
+        self.store.set_handle(run, Some(&handle.0))?;
+        let watched = self.engine.watch(&handle, &mut |event| {
+            match event {
+                scheduler::Event::Working(step) => self.listener.hear(Event::Working(&step)),
+                scheduler::Event::Started(job) => {
+                    self.listener.hear(Event::Started(&requests[origins[job].0].cell))
+                }
+                scheduler::Event::Finished(job, mut outcome) => {
+                    if let End::Uninstallable(refusal) = &outcome.end {
+                        outcome.environment.clone_from(&refusal.environment);
+                    }
+                    let (at, attempt, log) = &origins[job];
+                    let request = &requests[*at];
+                    let mut result = self.result_of(request, &outcome, log)?;
+                    result.attempt = *attempt;
+                    if request.repeat > 1 && !result.reused {
+                        self.save(run, request, &mut result, Some(&outcome), false)?;
+                    }
+                    let so_far = attempts.entry(*at).or_default();
+                    so_far.push(result);
+                    if so_far.len() == request.repeat as usize {
+                        let all = attempts.remove(at).unwrap_or_default();
+                        let whole =
+                            all.iter().find(|one| one.reused).cloned().or_else(|| verdict::of_repeats(&all));
+                        let mut whole = whole.context("a cell was run no times")?;
+                        let only_outcome = (request.repeat == 1 && !whole.reused).then_some(&*outcome);
+                        self.save(run, request, &mut whole, only_outcome, true)?;
+                        self.listener.hear(Event::Finished(&whole));
+                        results[*at] = Some(whole);
+                    }
+                }
+            }
+            Ok(())
+        });
+        if watched.is_err() || interrupt::requested() {
+            self.engine.cancel(&handle);
+        }
+        watched.and_then(|()| self.store.set_handle(run, None)).map(|()| results)
+    }
+
+    fn result_of(&self, request: &Request, outcome: &Outcome, log: &str) -> Result<CellResult> {
+        let path = self.store.dir().join(log);
+        let stored = match (&outcome.end, &outcome.inputs) {
+            (End::Unchanged, Some(inputs)) => self.store.result_with_inputs(&request.cell.id, inputs)?,
+            _ => None,
+        };
+        if let End::Uninstallable(refusal) = &outcome.end {
+            std::fs::write(&path, &refusal.log)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        let mut result = match stored {
+            Some(stored) => {
+                // A link of its own lets the older run be pruned; a log that is gone costs no result.
+                let _ = stored.log.as_ref().map(|old| std::fs::hard_link(self.store.dir().join(old), &path));
+                CellResult { reused: true, axes: request.cell.axes.clone(), ..stored }
+            }
+            None => verdict::judge(&request.cell, outcome, self.rules, || {
+                std::fs::read_to_string(&path).unwrap_or_default()
+            }),
+        };
+        result.log = path.exists().then(|| log.to_owned());
+        result.debug_log =
+            Some(scheduler::debug_log_beside(log)).filter(|log| self.store.dir().join(log).exists());
+        Ok(result)
+    }
+
+    /// Stores a result that no engine gave, such as that of a cell that was never reached.
+    pub fn save_unrun(&self, run: &Run, request: &Request, reason: &str) -> Result<()> {
+        let outcome = Outcome::bare(End::Skipped(reason.to_owned()), jiff::Timestamp::now());
+        let mut result = verdict::judge(&request.cell, &outcome, self.rules, String::new);
+        self.save(run, request, &mut result, None, true)
+    }
+
+    /// Stores an earlier run's result as this run's, without a look at its inputs.
+    pub fn carry_over(&self, run: &Run, request: &Request, earlier: CellResult) -> Result<()> {
+        let log = new_log(run, request);
+        let dir = self.store.dir();
+        let linked =
+            earlier.log.as_ref().is_some_and(|old| std::fs::hard_link(dir.join(old), dir.join(&log)).is_ok());
+        let mut result = CellResult {
+            reused: true,
+            log: linked.then_some(log),
+            axes: request.cell.axes.clone(),
+            ..earlier
+        };
+        self.save(run, request, &mut result, None, true)
+    }
+
+    fn save(
+        &self,
+        run: &Run,
+        request: &Request,
+        result: &mut CellResult,
+        outcome: Option<&Outcome>,
+        is_final: bool,
+    ) -> Result<()> {
+        let reason = |rule: &Expectation| rule.reason.clone();
+        result.expected = request.expectations.iter().find(|rule| rule.foresees(result)).map(reason);
+        result.unexpected_pass =
+            request.expectations.first().filter(|_| result.verdict == Verdict::Pass).map(reason);
+        result.rerun = self.rerun_command(&request.cell);
+        let entry = Entry {
+            position: request.position,
+            is_final,
+            host: outcome.and_then(|outcome| outcome.host.as_deref()),
+            environment: outcome.and_then(|outcome| outcome.environment.as_deref()),
+            spec: Some(&request.cell),
+            secrets: self.secrets,
+        };
+        let stored = self.store.add_result(run, result, &entry);
+        stored.with_context(|| format!("cannot store a result in {}", self.store.dir().display()))
+    }
+
+    fn rerun_command(&self, cell: &CellSpec) -> Option<String> {
+        let only: Vec<String> = cell.axes.iter().map(|(axis, value)| format!("{axis}={value}")).collect();
+        let words =
+            self.rerun.iter().map(String::as_str).chain(only.iter().flat_map(|pair| ["--only", pair]));
+        (!self.rerun.is_empty()).then(|| crate::util::shell_words::join(words))
+    }
+}
+
+/// A name for one attempt's log, relative to the store.
+fn new_log(run: &Run, request: &Request) -> String {
+    format!("{}/{}-{}.log", run.log_folder(), request.cell.id, &unique_id()[..6])
+}
