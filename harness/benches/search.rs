@@ -54,7 +54,7 @@ fn searches() -> bool {
 fn time_causes(axes: usize, signatures: usize, planted: bool) {
     let mut random = Random(1);
     let axis = |index| AxisInfo {
-        name: format!("axis{index}"),
+        name: format!("axis{index}").into(),
         kind: AxisKind::Package,
         values: (0..4).map(|value| value.to_string()).collect(),
         ordered: 4,
@@ -71,14 +71,14 @@ fn time_causes(axes: usize, signatures: usize, planted: bool) {
             Some(random.below(2 * signatures)).filter(|&fault| fault < signatures)
         };
         CellResult {
-            id: id.to_string(),
+            id: id.to_string().into(),
             axes: infos
                 .iter()
                 .zip(point)
                 .map(|(axis, value)| (axis.name.clone(), value.to_string()))
                 .collect(),
             verdict: if fault.is_some() { Verdict::Fail } else { Verdict::Pass },
-            signature: fault.map(|fault| fault.to_string()),
+            signature: fault.map(|fault| fault.into()),
             ..CellResult::default()
         }
     };

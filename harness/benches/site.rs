@@ -12,7 +12,9 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use gfxmatrix::internals::site::{Input, Package, Rules, RunRecord, digest, domain, util, write};
+use self::domain::model::{Package, RunRecord};
+use self::util::digest::digest;
+use gfxmatrix::internals::site::{Input, Rules, domain, util, write};
 
 const NIGHTS: u32 = 90;
 const PACKAGES_PER_ENVIRONMENT: usize = 100;

@@ -24,7 +24,7 @@ pub mod internals {
         pub use crate::domain::diagnosis::Rules;
         pub use crate::report::{Input, write};
         pub mod domain {
-            pub use crate::domain::model;
+            pub use crate::domain::{gpu, model, names};
         }
         pub mod util {
             pub use crate::util::digest;

@@ -11,6 +11,7 @@ use super::session::{EngineArgs, Session, World, new_run_info};
 use crate::domain::exit::Exit;
 use crate::domain::matrix::{Matrix, Point};
 use crate::domain::model::Search;
+use crate::domain::names::CellId;
 use crate::domain::plan;
 use crate::report;
 use crate::store::{Purpose, Run};
@@ -61,7 +62,8 @@ pub fn execute(Args { good, search: args }: Args) -> Result<Exit> {
         let hint = "give --good a value that differs, or leave it out to compare with other hosts and nights";
         return Err(BadInput::new("--good and --bad name the same cell").hint(hint).into());
     }
-    let question = format!("bisect {}", good.as_ref().map_or(String::new(), |good| plan::id(&matrix, good)));
+    let question =
+        format!("bisect {}", good.as_ref().map_or(CellId::default(), |good| plan::id(&matrix, good)));
     args.answer(&matrix, &world, &question, |searcher| search::bisect(searcher, good.as_deref(), &bad))
 }
 

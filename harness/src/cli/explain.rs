@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::output;
-use crate::domain::diagnosis::{Diagnosis, Excerpt, Kind, Rules};
+use crate::domain::diagnosis::{Diagnosis, Excerpt, KnownKind, Rules};
 use crate::domain::exit::Exit;
 use crate::util::error::BadInput;
 use crate::util::input;
@@ -68,8 +68,8 @@ fn list(rules: &Rules, json: bool) -> anyhow::Result<Exit> {
 }
 
 impl<'a> Explanation<'a> {
-    fn new(diagnosis: Option<&'a Diagnosis>, kind: Option<&'a Kind>) -> Self {
-        let text = |field: fn(&Kind) -> &str| kind.map(field).filter(|text| !text.is_empty());
+    fn new(diagnosis: Option<&'a Diagnosis>, kind: Option<&'a KnownKind>) -> Self {
+        let text = |field: fn(&KnownKind) -> &str| kind.map(field).filter(|text| !text.is_empty());
         Explanation {
             kind: text(|kind| &kind.name),
             error: diagnosis.map(|diagnosis| &*diagnosis.error),

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 
 use super::output;
 use super::session::{EngineArgs, EngineKind};
+use crate::domain::names::Target;
 use crate::execution::index::Client;
 use crate::execution::install::Provisioner;
 use crate::execution::runtime::Runtime;
@@ -132,7 +133,7 @@ impl Hosts {
         Ok(hosts)
     }
 
-    pub fn targets(&self) -> Vec<String> {
+    pub fn targets(&self) -> Vec<Target> {
         self.reached.iter().flat_map(|host| &host.gpus.found().gpus).map(|gpu| gpu.target.clone()).collect()
     }
 

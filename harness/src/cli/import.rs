@@ -14,6 +14,7 @@ use crate::domain::diagnosis::Rules;
 use crate::domain::exit::Exit;
 use crate::domain::knowledge::targets::Targets;
 use crate::domain::matrix::{Axis, Lookup, Matrix, Point};
+use crate::domain::names::Target;
 use crate::domain::plan;
 use crate::domain::spec::{Index, Install};
 use crate::intake::import::{Draft, Report};
@@ -86,7 +87,7 @@ impl Lookup for NoWorld {
         bail!("an imported matrix has no range, but {package} has one")
     }
 
-    fn host_targets(&self) -> anyhow::Result<Vec<String>> {
+    fn host_targets(&self) -> anyhow::Result<Vec<Target>> {
         Ok(Vec::new())
     }
 }
@@ -94,7 +95,7 @@ impl Lookup for NoWorld {
 fn keep_result(report: &Report, draft: &Draft, store: &Path) -> anyhow::Result<()> {
     let matrix = Matrix::from_text(Path::new("matrix.toml"), &draft.toml, &NoWorld)?;
     let reporters = |axis: &Axis| {
-        let label = draft.reported_cell.get(&axis.name);
+        let label = draft.reported_cell.get(axis.name.as_str());
         let found = axis.values.iter().position(|value| Some(&value.label) == label);
         found.with_context(|| format!("the matrix lacks the reporter's {}", axis.name))
     };

@@ -57,7 +57,7 @@ pub fn execute(args: Args) -> anyhow::Result<Exit> {
         (Some(image), _) => scan_image(&image, &args.engine, &table)?,
         (_, Some(cell)) => {
             let cell = StoredCell::find(&args.store.store, &cell)?;
-            target = target.or_else(|| is_target_name(&cell.spec.gfx).then(|| sought_target(&cell.spec)));
+            target = target.or_else(|| cell.spec.gfx.gfx().is_some().then(|| sought_target(&cell.spec)));
             let machine = cell.machine(args.engine)?;
             let runtime = &*machine.provisioner(&cell.spec).runtime;
             EnvironmentScanner::new(&table).scan(runtime, &cell.spec, &cell.prepare(&machine)?)?
@@ -78,7 +78,7 @@ fn scan_image(name: &str, engine: &EngineArgs, table: &Targets) -> anyhow::Resul
     crate::util::interrupt::listen()?;
     let world = World::new(engine);
     let machine = engine.machine(world.index(), &world.secrets(Secrets::default()))?;
-    let (runtime, spec) = (&machine.main.runtime, ImageSpec::Named(name.to_owned()));
+    let (runtime, spec) = (&machine.main.runtime, ImageSpec::Named(name.into()));
     let base = runtime.image(&spec, &[], &world.index().settings, &|step| output::message(step))?;
     let mut scan = None;
     let read = runtime.read_image(&base.runnable, &mut |tar| {

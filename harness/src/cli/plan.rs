@@ -12,7 +12,8 @@ use super::run::cells::CellArgs;
 use super::session::{EngineArgs, World};
 use crate::domain::exit::Exit;
 use crate::domain::matrix::{Matrix, Point};
-use crate::domain::model::{AxisKind, CPU};
+use crate::domain::model::AxisKind;
+use crate::domain::names::Target;
 use crate::domain::plan;
 
 /// Cells are formatted a block at a time, so that memory does not grow with the text.
@@ -106,7 +107,7 @@ fn write_github(out: &mut dyn Write, matrix: &Matrix, points: &[&Point]) -> std:
     }
     let job = |(gfx, cells): (Option<&str>, usize)| {
         let only = gfx.map_or(String::new(), |gfx| format!("gfx={gfx}"));
-        serde_json::json!({"gfx": gfx.unwrap_or(CPU), "only": only, "cells": cells})
+        serde_json::json!({"gfx": gfx.unwrap_or(Target::Cpu.as_str()), "only": only, "cells": cells})
     };
     writeln!(out, "{}", serde_json::json!({"include": counts.into_iter().map(job).collect::<Vec<_>>()}))
 }

@@ -9,6 +9,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::output;
 use crate::domain::model::{CellResult, Verdict};
+use crate::domain::names::CellId;
 use crate::domain::spec::title;
 use crate::workflow::runner::{Event, Listener};
 
@@ -23,7 +24,7 @@ pub struct Progress {
 struct Bars {
     all: MultiProgress,
     overall: ProgressBar,
-    running: RefCell<HashMap<String, ProgressBar>>,
+    running: RefCell<HashMap<CellId, ProgressBar>>,
 }
 
 fn style(template: &str) -> ProgressStyle {

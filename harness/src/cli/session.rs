@@ -11,7 +11,8 @@ use pep440_rs::Version;
 use super::hosts::Hosts;
 use super::progress::Progress;
 use crate::domain::diagnosis::Rules;
-use crate::domain::knowledge::targets::is_target_name;
+use crate::domain::names::Target;
+
 use crate::domain::matrix::{Lookup, Matrix};
 use crate::domain::model::RunInfo;
 use crate::domain::plan;
@@ -70,7 +71,7 @@ pub struct EngineArgs {
     pub pull: Pull,
     /// Schedule as if the host had this GPU, and pass no device; results are marked simulated
     #[arg(long, value_name = "GFX", value_parser = target, value_delimiter = ',')]
-    pub simulate: Vec<String>,
+    pub simulate: Vec<Target>,
     /// How many cells may share one GPU
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=64))]
     pub cells_per_gpu: u32,
@@ -79,10 +80,8 @@ pub struct EngineArgs {
     pub is_inside_job: bool,
 }
 
-fn target(text: &str) -> Result<String, &'static str> {
-    Some(text.to_ascii_lowercase())
-        .filter(|name| is_target_name(name))
-        .ok_or("write a target such as gfx1031")
+fn target(text: &str) -> Result<Target, &'static str> {
+    Target::parse(text).filter(|target| target.gfx().is_some()).ok_or("write a target such as gfx1031")
 }
 
 fn timeout(text: &str) -> Result<Duration, &'static str> {
@@ -108,7 +107,7 @@ impl EngineArgs {
             flags.extend(["--engine", "slurm"]);
             flags.extend(self.site.iter().filter_map(|site| site.to_str()).flat_map(|site| ["--site", site]));
         }
-        flags.extend(self.simulate.iter().flat_map(|target| ["--simulate", target]));
+        flags.extend(self.simulate.iter().flat_map(|target| ["--simulate", target.as_str()]));
         flags.into_iter().map(String::from).collect()
     }
 }
@@ -157,7 +156,7 @@ impl Lookup for World<'_> {
         client.releases(package, &indexes, pythons)
     }
 
-    fn host_targets(&self) -> Result<Vec<String>> {
+    fn host_targets(&self) -> Result<Vec<Target>> {
         if self.engine.engine == EngineKind::Slurm {
             return Ok(self.engine.slurm_site()?.gpu_targets());
         }

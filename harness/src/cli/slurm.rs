@@ -9,6 +9,7 @@ use clap::ValueEnum;
 use super::output;
 use super::session::{EngineArgs, World};
 use crate::domain::exit::Exit;
+use crate::domain::names::Target;
 use crate::execution::scheduler::slurm::{Site, Slurm, node, podman};
 use crate::util::secrets::Secrets;
 
@@ -48,7 +49,11 @@ impl EngineArgs {
             ("jobs", self.jobs.map(|jobs| jobs.to_string())),
             ("default-image", self.default_image.clone()),
             ("pull", self.pull.to_possible_value().map(|pull| pull.get_name().to_owned())),
-            ("simulate", Some(self.simulate.join(",")).filter(|targets| !targets.is_empty())),
+            (
+                "simulate",
+                Some(self.simulate.iter().map(Target::as_str).collect::<Vec<_>>().join(","))
+                    .filter(|targets| !targets.is_empty()),
+            ),
             ("cells-per-gpu", Some(self.cells_per_gpu.to_string())),
         ];
         let flags = passed_on.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));

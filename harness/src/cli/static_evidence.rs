@@ -3,8 +3,9 @@
 use anyhow::{Result, anyhow};
 
 use super::session::{EngineArgs, Session, World};
-use crate::domain::knowledge::targets::{Targets, is_target_name};
+use crate::domain::knowledge::targets::Targets;
 use crate::domain::model::{CellResult, Evidence, Verdict};
+use crate::domain::names::Target;
 use crate::intake::inspect::environment::{EnvironmentScanner, static_support};
 use crate::store::Run;
 use crate::util::interrupt;
@@ -19,8 +20,8 @@ pub fn add(
     requests: &[Request],
 ) -> Result<()> {
     let hosts = session.engine.hosts();
-    let lacks_gpu = |gfx: &str| {
-        is_target_name(gfx) && hosts.iter().flat_map(|host| &host.gpus).all(|gpu| gpu.target != gfx)
+    let lacks_gpu = |gfx: &Target| {
+        gfx.gfx().is_some() && hosts.iter().flat_map(|host| &host.gpus).all(|gpu| gpu.target != *gfx)
     };
     let requests: std::collections::HashMap<&str, &Request> =
         requests.iter().map(|request| (request.cell.id.as_str(), request)).collect();

@@ -54,9 +54,9 @@ impl StoredCell {
         let mut wanted = self.spec.environment.clone();
         if let Some(image) = had.filter(|image| machine.provisioner(&self.spec).runtime.has_image(&image.id))
         {
-            wanted.image = ImageSpec::Named(image.id.clone());
+            wanted.image = ImageSpec::Named(image.id.as_str().into());
         } else if let Some(image) = had.filter(|image| image.dockerfile.is_none()) {
-            wanted.image = ImageSpec::Named(image.digest.clone().unwrap_or_else(|| image.name.clone()));
+            wanted.image = ImageSpec::Named(image.by_digest_or_name());
         }
         let say = |step: &str| output::message(machine.secrets.redact(step));
         let prepared = machine.provisioner(&self.spec).prepare(&wanted, self.environment.as_ref(), &say)?;

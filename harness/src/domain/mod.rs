@@ -3,10 +3,15 @@
 pub mod blame;
 pub mod change;
 pub mod diagnosis;
+pub mod difference;
 pub mod exit;
+pub mod fault;
+pub mod gpu;
+pub mod judgement;
 pub mod knowledge;
 pub mod matrix;
 pub mod model;
+pub mod names;
 pub mod outcome;
 pub mod plan;
 pub mod spec;

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::model::{Environment, Gpu, Host, RuntimeFacts, Stage};
+use super::model::{Environment, Host, RuntimeFacts, Stage};
+use crate::domain::gpu::Gpu;
+use crate::domain::names::Kind;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcome {
@@ -67,7 +69,7 @@ pub struct ProbeOutput {
 pub struct Refusal {
     pub stage: String,
     /// Null leaves the kind to the rules that read `log`.
-    pub kind: Option<String>,
+    pub kind: Option<Kind>,
     pub log: String,
     /// What was resolved, where the refusal came after that.
     #[serde(default)]
@@ -75,8 +77,8 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub fn new(stage: &str, kind: Option<&str>, log: String) -> Refusal {
-        Refusal { stage: stage.to_owned(), kind: kind.map(str::to_owned), log, environment: None }
+    pub fn new(stage: &str, kind: Option<Kind>, log: String) -> Refusal {
+        Refusal { stage: stage.to_owned(), kind, log, environment: None }
     }
 }
 

@@ -9,15 +9,19 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::model::{Axes, CPU};
+use crate::domain::gpu::Vendor;
+use crate::domain::model::Axes;
+use crate::domain::names::{CellId, ImageRef, Target};
 use crate::util::digest::digest;
+
+const CPU_BACKEND: &str = "cpu";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CellSpec {
-    pub id: String,
+    pub id: CellId,
     pub axes: Axes,
-    pub gfx: String,
+    pub gfx: Target,
     pub environment: EnvironmentSpec,
     /// Null removes a variable that the image sets.
     pub env: BTreeMap<String, Option<String>>,
@@ -30,12 +34,20 @@ pub struct CellSpec {
 
 impl CellSpec {
     pub fn wants_gpu(&self) -> bool {
-        self.gfx != CPU
+        self.gfx.is_gpu()
     }
 
     /// The backend that a built-in probe asks for.
     pub fn backend(&self) -> &str {
-        self.probe.backend.as_deref().unwrap_or(if self.wants_gpu() { "amdgpu" } else { CPU })
+        let default = match self.gfx.vendor() {
+            Some(Vendor::Amd) => "amdgpu",
+            None => CPU_BACKEND,
+        };
+        self.probe.backend.as_deref().unwrap_or(default)
+    }
+
+    pub fn asks_for_cpu(&self) -> bool {
+        self.backend() == CPU_BACKEND
     }
 
     /// The axes as `a=1 b=2`.
@@ -81,7 +93,7 @@ pub enum ImageSpec {
     Default,
     /// The host's own system, with no container.
     Host,
-    Named(String),
+    Named(ImageRef),
     Build(ImageBuild),
 }
 

@@ -10,7 +10,7 @@ use super::install::{Recipe, printable};
 use super::stacks::{self, Stack, Standing};
 use super::status::{self, State, Status};
 use super::{Report, text};
-use crate::domain::knowledge::targets::Target;
+use crate::domain::knowledge::targets::KnownTarget;
 use crate::domain::model::{AxisKind, CellResult, Search};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -60,10 +60,10 @@ pub struct Answer {
     pub cell_link: Option<String>,
 }
 
-pub fn answers(report: &Report, failures: &[Failure], targets: &[Target]) -> Vec<Answer> {
+pub fn answers(report: &Report, failures: &[Failure], targets: &[KnownTarget]) -> Vec<Answer> {
     let mut by_target: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (result, cell) in report.record.cells.iter().enumerate().filter(|(_, cell)| cell.wants_gpu()) {
-        by_target.entry(&cell.gfx).or_default().push(result);
+        by_target.entry(cell.gfx.as_str()).or_default().push(result);
     }
     let mut by_target: Vec<_> = by_target.into_iter().collect();
     by_target.sort_by_key(|(target, _)| (target.len(), *target));

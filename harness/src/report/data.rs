@@ -13,7 +13,7 @@ use super::folder::Folder;
 use super::status::{State, Status};
 use super::table::{Layout, MAX_EMPTY_ROWS, SQUARES_PER_PAGE};
 use super::{Report, text};
-use crate::domain::knowledge::targets::Target;
+use crate::domain::knowledge::targets::KnownTarget;
 use crate::domain::model::History;
 use crate::util::digest::digest;
 
@@ -25,7 +25,7 @@ pub fn write_script(folder: &Folder, name: &str, data: &impl Serialize) -> Resul
 }
 
 /// Returns a version for the scripts' addresses, so that no cache mixes two runs' data.
-pub fn write(report: &Report, history: &History, targets: &[Target], folder: &Folder) -> Result<String> {
+pub fn write(report: &Report, history: &History, targets: &[KnownTarget], folder: &Folder) -> Result<String> {
     let (grid, cells) = (&report.grid, &report.record.cells);
     let absent = [State::NotRun, State::Excluded].map(Status::from);
     let statuses: BTreeMap<u16, Status> =
@@ -35,7 +35,7 @@ pub fn write(report: &Report, history: &History, targets: &[Target], folder: &Fo
         .zip(&grid.places)
         .map(|(cell, place)| {
             let status = Status::of(cell);
-            let side = if status.is_failure() { -1 } else { i8::from(cell.verdict.is_conclusive()) };
+            let side = if status.is_failure() { -1 } else { i8::from(cell.says_something()) };
             (&cell.id, status.code(), side, place)
         })
         .collect();

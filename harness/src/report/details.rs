@@ -142,7 +142,8 @@ fn reported_target(cell: &CellResult) -> Option<&String> {
 }
 
 fn flags(cell: &CellResult) -> Vec<String> {
-    let posing = reported_target(cell).filter(|reported| reported.split(':').next() != Some(&cell.gfx));
+    let posing =
+        reported_target(cell).filter(|reported| reported.split(':').next() != Some(cell.gfx.as_str()));
     let flags = [
         cell.runtime.duplicate_runtime.then(|| "Two HIP runtimes were loaded in one process.".to_owned()),
         posing
@@ -158,10 +159,10 @@ fn result_facts(cell: &CellResult) -> Facts {
     let repeats: Vec<_> = cell.repeats.iter().map(|verdict| verdict.name()).collect();
     facts([
         ("evidence", cell.evidence.map(|evidence| status::evidence_name(evidence).to_owned())),
-        ("real GPU opened", (cell.wants_gpu() && cell.verdict.is_conclusive()).then(|| opened.to_owned())),
+        ("real GPU opened", (cell.wants_gpu() && cell.says_something()).then(|| opened.to_owned())),
         ("signal", cell.signal.clone()),
         ("exit code", cell.exit_code.map(|code| code.to_string())),
-        ("kind", cell.kind.clone()),
+        ("kind", cell.kind.as_deref().map(String::from)),
         ("repeats", Some(repeats.join(", "))),
         ("started", cell.started.map(text::minute)),
         ("took", (cell.seconds > 0.0).then(|| format!("{:.1} s", cell.seconds))),
@@ -182,7 +183,7 @@ fn runtime_facts(cell: &CellResult) -> Facts {
     let nodes: Vec<_> =
         cell.runtime.queues.iter().filter_map(|queue| Some(queue.node?.to_string())).collect();
     let mut known = facts([
-        ("true target", cell.wants_gpu().then(|| cell.gfx.clone())),
+        ("true target", cell.wants_gpu().then(|| cell.gfx.to_string())),
         ("reported target", reported_target(cell).cloned()),
         ("device", device.map(str::to_owned)),
         ("queues on KFD node", Some(nodes.join(", "))),

@@ -9,6 +9,7 @@ use super::{Report, text};
 use crate::domain::blame::Cause;
 use crate::domain::diagnosis::Rules;
 use crate::domain::model::{CellResult, History, RunRecord, Verdict};
+use crate::domain::names::Signature;
 
 #[derive(Debug, Serialize)]
 pub struct Failure {
@@ -69,7 +70,7 @@ fn signature_of(cell: &CellResult) -> &str {
 }
 
 /// One for each cause, in the same order. `signatures` are the history's, scrubbed as the record is.
-pub fn failures(report: &Report, history: &History, signatures: &[String]) -> Vec<Failure> {
+pub fn failures(report: &Report, history: &History, signatures: &[Signature]) -> Vec<Failure> {
     let cells = &report.record.cells;
     let mut by_signature: HashMap<&str, Vec<usize>> = HashMap::new();
     for (result, cell) in cells.iter().enumerate().filter(|(_, cell)| cell.verdict.is_failure()) {
@@ -106,7 +107,7 @@ pub fn failures(report: &Report, history: &History, signatures: &[String]) -> Ve
             since,
             since_words,
             is_new,
-            real_targets: real.map(|cell| cell.gfx.clone()).collect(),
+            real_targets: real.map(|cell| cell.gfx.to_string()).collect(),
             results,
         }
     };
@@ -122,12 +123,12 @@ struct Spell {
 
 impl Spell {
     /// With no such run in the history, the spell begins after its end.
-    fn of(cell: &CellResult, history: &History, signatures: &[String]) -> Option<Spell> {
+    fn of(cell: &CellResult, history: &History, signatures: &[Signature]) -> Option<Spell> {
         let mut status = Status::of_past(cell);
         let mut spell = Spell { first: history.runs.len(), before: None };
         for run in history.cells.get(&cell.id)?.chunk_by(|a, b| a.run == b.run).rev() {
             let mut seen = run.iter().filter_map(|past| signatures.get(past.signature? as usize));
-            if seen.any(|signature| signature == signature_of(cell)) {
+            if seen.any(|signature| signature.as_str() == signature_of(cell)) {
                 spell.first = run[0].run as usize;
             } else if run.iter().any(|past| past.verdict.is_conclusive()) {
                 spell.before =

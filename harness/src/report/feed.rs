@@ -47,7 +47,7 @@ pub fn write(report: &Report, answers: &[Answer], failures: &[Failure], folder: 
                 "target": answer.target,
                 "products": answer.products,
                 "outcome": answer.outcome,
-                "stack": answer.stack.iter().cloned().collect::<crate::domain::model::Axes>(),
+                "stack": answer.stack.iter().cloned().collect::<std::collections::BTreeMap<_, _>>(),
                 "commands": answer.recipe,
                 "date": answer.date,
                 "driver": answer.driver,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde::Serialize;
 
 use crate::domain::model::{AxisKind, CellResult, RunRecord, UNSET};
+use crate::domain::names::{AxisName, CellId};
 
 /// Far more than a matrix has; it bounds what a hostile record can cost.
 const MAX_AXES: usize = 256;
@@ -50,12 +51,12 @@ impl<'a> Grid<'a> {
             for (cell, place) in record.cells.iter().zip(&mut places) {
                 let absent = match kind {
                     AxisKind::Env => UNSET,
-                    AxisKind::Gfx => &cell.gfx,
+                    AxisKind::Gfx => cell.gfx.as_str(),
                     _ => "(none)",
                 };
                 place.push(position(cell.axes.get(name).map_or(absent, String::as_str)));
             }
-            axes.push(Axis { name: name.clone(), kind, values });
+            axes.push(Axis { name: name.to_string(), kind, values });
         }
         let mut grid = Grid {
             cells: &record.cells,
@@ -68,8 +69,8 @@ impl<'a> Grid<'a> {
         grid
     }
 
-    fn exclusion(&self, rule: &BTreeMap<String, Vec<String>>) -> Option<Exclusion> {
-        let term = |(name, matching): (&String, &Vec<String>)| {
+    fn exclusion(&self, rule: &BTreeMap<AxisName, Vec<String>>) -> Option<Exclusion> {
+        let term = |(name, matching): (&AxisName, &Vec<String>)| {
             let axis = self.axis_named(name)?;
             let values = self.axes[axis].values.iter().enumerate();
             Some((axis, values.filter(|(_, value)| matching.contains(value)).map(|(at, _)| at).collect()))
@@ -107,7 +108,7 @@ impl<'a> Grid<'a> {
         let pairs: Vec<_> =
             shown.into_iter().map(pair).map(|(axis, value)| format!("{axis}={value}")).collect();
         super::text::line(
-            &if pairs.is_empty() { self.cells[result].id.clone() } else { pairs.join(", ") },
+            &if pairs.is_empty() { self.cells[result].id.to_string() } else { pairs.join(", ") },
             1000,
         )
     }
@@ -149,7 +150,7 @@ impl<'a> Grid<'a> {
 
     /// The cells of the whole matrix that have no result.
     pub fn not_run(&self) -> f64 {
-        let ids: HashSet<&String> = self.cells.iter().map(|cell| &cell.id).collect();
+        let ids: HashSet<&CellId> = self.cells.iter().map(|cell| &cell.id).collect();
         // A single added cell can bring a value that the product never had.
         let at_most = (self.matrix_cells - ids.len() as f64).max(0.0);
         self.missing(&vec![None; self.axes.len()], 0..self.cells.len()).min(at_most)

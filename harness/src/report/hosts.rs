@@ -7,7 +7,8 @@ use serde::Serialize;
 use super::grid::Grid;
 use super::status::Status;
 use super::text;
-use crate::domain::model::{CellResult, Gpu, Host, RunRecord};
+use crate::domain::gpu::Gpu;
+use crate::domain::model::{CellResult, Host, RunRecord};
 
 /// Names and their values, in the order in which they are shown.
 pub type Facts = Vec<(String, String)>;
@@ -34,7 +35,7 @@ fn describe_gpu(gpu: &Gpu) -> String {
     ];
     let flags = flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag.to_owned());
     let notes: Vec<String> = gpu.product.iter().cloned().chain(flags).collect();
-    if notes.is_empty() { gpu.target.clone() } else { format!("{} ({})", gpu.target, notes.join(", ")) }
+    if notes.is_empty() { gpu.target.to_string() } else { format!("{} ({})", gpu.target, notes.join(", ")) }
 }
 
 pub fn host_facts(host: Option<&Host>, gpus: &[Gpu]) -> Facts {
@@ -58,7 +59,7 @@ pub fn disagreeing(cells: &[CellResult], results: &[usize]) -> Vec<(usize, usize
         let (passed, failed) = by_id.entry(&cell.id).or_default();
         if Status::of(cell).is_failure() {
             failed.get_or_insert(result);
-        } else if cell.verdict.is_conclusive() {
+        } else if cell.says_something() {
             passed.get_or_insert(result);
         }
     }

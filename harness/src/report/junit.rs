@@ -16,7 +16,7 @@ pub fn junit(report: &Report) -> quick_junit::Report {
     let record = report.record;
     let mut suites: BTreeMap<String, Vec<TestCase>> = BTreeMap::new();
     for (result, cell) in record.cells.iter().enumerate() {
-        let target = if cell.wants_gpu() { text::name(&cell.gfx) } else { "CPU".to_owned() };
+        let target = if cell.wants_gpu() { text::name(cell.gfx.as_str()) } else { "CPU".to_owned() };
         let mut name = report.grid.describe(result);
         if record.hosts.len() > 1 && cell.host.is_some() {
             name += &format!(" on {}", hosts::host_name(record, cell));
@@ -47,7 +47,7 @@ fn outcome(cell: &CellResult) -> TestCaseStatus {
     let mut outcome = match status.state {
         _ if status.is_real_pass() => return TestCaseStatus::success(),
         State::Error => TestCaseStatus::non_success(NonSuccessKind::Error),
-        _ if status.is_failure() && cell.expected.is_none() && !cell.is_reported() => {
+        _ if cell.is_unexpected_failure() && !cell.is_reported() => {
             TestCaseStatus::non_success(NonSuccessKind::Failure)
         }
         _ => TestCaseStatus::skipped(),

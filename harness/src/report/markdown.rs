@@ -8,6 +8,7 @@ use super::status::{self, State, Status};
 use super::table::{Chip, Layout, Square, Table};
 use super::{Report, answers, hosts, terminal, text};
 use crate::domain::model::CellResult;
+use crate::domain::names::Kind;
 use crate::util::secrets;
 
 /// GitHub takes a step summary of 1 MiB, and a comment of 65,536 characters.
@@ -184,8 +185,8 @@ fn causes<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
         block += &fenced("text", &text::sentence(&cause.error));
         block.extend(cause.caveat.iter().map(|caveat| format!("Note: {}\n\n", escape(caveat))));
         // The advice for a failure with no rule is for the maintainer, not for the thread.
-        let kind = cause.kind.as_deref().filter(|kind| *kind != "unknown");
-        block.extend(Advice::for_kind(report.rules, kind).map(what_to_try));
+        let kind = cause.kind.as_ref().filter(|kind| kind.is_named());
+        block.extend(Advice::for_kind(report.rules, kind.map(Kind::as_str)).map(what_to_try));
         block
     });
     let disagreements = hosts::disagreements(report.record, &report.grid).into_iter().map(|found| {
@@ -213,17 +214,14 @@ fn what_to_try(advice: Advice) -> String {
 fn reported<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
     let cells = &report.record.cells;
     cells.iter().filter(|cell| cell.is_reported() && cell.verdict.is_failure()).map(move |told| {
-        let kind = told.kind.as_deref().filter(|kind| *kind != "unknown");
+        let kind = told.kind.as_ref().filter(|kind| kind.is_named());
         // A pasted log seldom shows the verdict, with which a signature starts.
         let fault = |cell: &'a CellResult| Some(cell.signature.as_ref()?.split_once(": ")?.1);
         let failures = || cells.iter().filter(|cell| cell.verdict.is_failure() && !cell.is_reported());
         let same: Vec<_> =
             failures().filter(|cell| fault(cell).is_some() && fault(cell) == fault(told)).collect();
-        let alike: Vec<_> =
-            failures().filter(|cell| kind.is_some() && cell.kind.as_deref() == kind).collect();
-        let ran = cells
-            .iter()
-            .any(|cell| cell.id == told.id && cell.verdict.is_conclusive() && !cell.is_reported());
+        let alike: Vec<_> = failures().filter(|cell| kind.is_some() && cell.kind.as_ref() == kind).collect();
+        let ran = cells.iter().any(|cell| cell.id == told.id && cell.says_something() && !cell.is_reported());
         let finding = match (same.is_empty(), alike.is_empty()) {
             (false, _) => format!("The same failure was seen here: {}.", status::tally_text(same)),
             (_, false) => format!("A failure of the same kind was seen here: {}.", status::tally_text(alike)),
@@ -232,8 +230,12 @@ fn reported<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
         let caveat = if ran { "" } else { " The cell nearest to yours was not run." };
         let mut block = fenced("text", &text::sentence(told.error.as_deref().unwrap_or_default()));
         block += &format!("{finding}{caveat}\n\n");
-        let is_advised_below = report.causes.iter().any(|cause| cause.kind.as_deref() == kind);
-        block.extend(Advice::for_kind(report.rules, kind).filter(|_| !is_advised_below).map(what_to_try));
+        let is_advised_below = report.causes.iter().any(|cause| cause.kind.as_ref() == kind);
+        block.extend(
+            Advice::for_kind(report.rules, kind.map(Kind::as_str))
+                .filter(|_| !is_advised_below)
+                .map(what_to_try),
+        );
         block
     })
 }

@@ -104,7 +104,8 @@ fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>>
     folder.replace("summary.md", |file| Ok(file.write_all(markdown::step_summary(&report).as_bytes())?))?;
     folder.replace("reply.md", |file| Ok(file.write_all(markdown::reply(&report).as_bytes())?))?;
 
-    let signatures: Vec<String> = input.history.signatures.iter().map(|known| scrubber.text(known)).collect();
+    let signatures: Vec<_> =
+        input.history.signatures.iter().map(|known| scrubber.text(known).into()).collect();
     let failures = failures::failures(&report, input.history, &signatures);
     // Reading the table takes time that a run with no GPU cell need not spend.
     let targets = record.cells.iter().any(|cell| cell.wants_gpu()).then(Targets::load).transpose()?;

@@ -160,7 +160,7 @@ impl Pages<'_> {
         let constant = grid.axes.iter().filter(|axis| axis.values.len() == 1).take(MAX_LISTED);
         let constant: Vec<_> =
             constant.map(|axis| (text::name(&axis.name), text::name(&axis.values[0]))).collect();
-        let judged = record.cells.iter().any(|cell| cell.verdict.is_conclusive());
+        let judged = record.cells.iter().any(|cell| cell.says_something());
         context.insert("counts", &counts);
         context.insert("constant", &constant);
         context.insert("judged", &judged);

@@ -11,7 +11,7 @@ use regex::{Captures, Regex, RegexBuilder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::domain::model::{CPU, RunRecord, UNSET};
+use crate::domain::model::{RunRecord, UNSET};
 use crate::util::secrets::{MASK, Secrets, is_secret_name};
 
 /// A user's folder, wherever it is mounted; or root's, at the start of a path.
@@ -167,7 +167,7 @@ fn ends_with_colour(text: &str) -> bool {
 /// A host called `ubuntu` or `gfx942` gives nothing away, and replacing the word would falsify results.
 fn public_words(record: &RunRecord) -> BTreeSet<String> {
     let common =
-        [CPU, UNSET, "gfx", "gpu", "probe", "image", "python", "host", "local", "localhost", "docker"];
+        ["cpu", UNSET, "gfx", "gpu", "probe", "image", "python", "host", "local", "localhost", "docker"];
     let systems = ["amd", "rocm", "hip", "linux", "ubuntu", "debian", "fedora"];
     let packages = record.environments.values().flat_map(|environment| &environment.packages);
     let named = packages

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::install::printable;
 use super::text;
 use crate::domain::model::{Axes, Culprit, Search, SearchStep, StepOutcome};
+use crate::domain::names::AxisName;
 
 const MAX_STEPS: usize = 200;
 
@@ -124,7 +125,7 @@ impl Step {
 }
 
 fn change(from: &Axes, to: &Axes) -> String {
-    let names: BTreeSet<&String> = from.keys().chain(to.keys()).collect();
+    let names: BTreeSet<&AxisName> = from.keys().chain(to.keys()).collect();
     let changed = names.into_iter().filter(|name| from.get(*name) != to.get(*name));
     let absent = || crate::domain::model::UNSET.to_owned();
     let changed: Axes =

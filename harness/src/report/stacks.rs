@@ -8,6 +8,7 @@ use pep440_rs::Version;
 use super::Report;
 use super::status::Status;
 use crate::domain::model::{AxisKind, CellResult, Environment, Evidence, Search, StepOutcome};
+use crate::domain::names::CellId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -104,8 +105,8 @@ impl<'a> Stack<'a> {
     /// A `fix` search, on a real GPU, that cured the only failure that this stack has.
     pub fn cure(&self, report: &'a Report, all: &[Stack]) -> Option<&'a Search> {
         // Where the run has the cell that passed, that cell and its stack are held to the usual test.
-        let doubted = |id: &str| {
-            let mut holding = all.iter().filter(|stack| stack.results.iter().any(|cell| cell.id == id));
+        let doubted = |id: &CellId| {
+            let mut holding = all.iter().filter(|stack| stack.results.iter().any(|cell| cell.id == *id));
             holding.any(|stack| !matches!(stack.standing, Standing::Works | Standing::Partial))
         };
         report.record.searches.iter().filter(|search| !search.changes.is_empty() && !search.simulated).find(

@@ -28,7 +28,7 @@ pub struct Unjudged {
 /// Harness errors first, then the commonest reasons.
 pub fn unjudged(record: &RunRecord) -> Vec<Unjudged> {
     let mut groups: BTreeMap<_, Unjudged> = BTreeMap::new();
-    for cell in record.cells.iter().filter(|cell| !cell.verdict.is_conclusive()) {
+    for cell in record.cells.iter().filter(|cell| !cell.says_something()) {
         let (status, reason) = (Status::of(cell), cell.error.as_deref().unwrap_or("no reason was recorded"));
         let new =
             || Unjudged { status, count: 0, reason: text::sentence(reason), link: text::cell_link(&cell.id) };

@@ -25,7 +25,7 @@ impl Store {
             while let Some(row) = rows.next()? {
                 let signature = row.get_ref(4)?.as_str_or_null()?.map(|text| {
                     signatures.get(text).copied().unwrap_or_else(|| {
-                        history.signatures.push(text.to_owned());
+                        history.signatures.push(text.into());
                         *signatures.entry(text.to_owned()).or_insert(history.signatures.len() as u32 - 1)
                     })
                 });
@@ -43,7 +43,7 @@ impl Store {
                 }
             }
         }
-        history.cells = cells.into_iter().collect();
+        history.cells = cells.into_iter().map(|(id, past)| (id.into(), past)).collect();
         Ok(history)
     }
 }

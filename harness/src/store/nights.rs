@@ -7,7 +7,6 @@ use rusqlite::OptionalExtension;
 
 use super::results::stored_parts;
 use super::{Purpose, Run, Store, document_key};
-use crate::domain::change::{are_comparable, has_a_say};
 use crate::domain::model::{CellResult, RunRecord, Verdict};
 use crate::domain::spec::CellSpec;
 use crate::util::secrets::Secrets;
@@ -27,7 +26,7 @@ impl Store {
     /// `last` whole; then, of the runs before it, the cells of `record` on which it had no say.
     pub fn nights_from(&self, last: &Run, record: &RunRecord) -> Result<Vec<RunRecord>> {
         let mut nights = vec![self.load(last)?];
-        let judged = |cell: &&CellResult| has_a_say(cell) || cell.verdict == Verdict::Flaky;
+        let judged = |cell: &&CellResult| cell.is_firm() || cell.verdict == Verdict::Flaky;
         let mut open: Vec<&CellResult> = record.cells.iter().filter(judged).collect();
         settle(&mut open, &nights[0].cells);
         let query = "SELECT detail FROM results WHERE run = ? AND final = 1 AND cell = ?
@@ -35,7 +34,7 @@ impl Store {
         for run in self.runs_before(last)? {
             let mut cells = Vec::new();
             for id in open.iter().map(|cell| &cell.id).collect::<BTreeSet<_>>() {
-                cells.extend(self.select_json::<CellResult>(query, (run.seq, id))?);
+                cells.extend(self.select_json::<CellResult>(query, (run.seq, id.as_str()))?);
             }
             if settle(&mut open, &cells) {
                 nights.push(self.record_of(&run, cells)?);
@@ -62,7 +61,7 @@ impl Store {
              ORDER BY started DESC, runs.seq DESC, verdict = 'pass' LIMIT 1",
         )?;
         let row: Option<(String, Option<String>, Option<String>)> =
-            select.query_row((&cell.id, matrix), |row| row.try_into()).optional()?;
+            select.query_row((cell.id.as_str(), matrix), |row| row.try_into()).optional()?;
         let Some((detail, old_spec, old_probe)) = row else { return Ok(None) };
         let (spec, probe) = stored_parts(cell, secrets)?;
         Ok(Some(LastResult {
@@ -77,6 +76,6 @@ fn settle(open: &mut Vec<&CellResult>, night: &[CellResult]) -> bool {
     let mut by_cell: HashMap<&str, Vec<&CellResult>> = HashMap::new();
     night.iter().for_each(|old| by_cell.entry(&old.id).or_default().push(old));
     let before = open.len();
-    open.retain(|new| !by_cell.get(&*new.id).into_iter().flatten().any(|old| are_comparable(old, new)));
+    open.retain(|new| !by_cell.get(&*new.id).into_iter().flatten().any(|old| old.is_baseline_for(new)));
     open.len() < before
 }

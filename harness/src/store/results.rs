@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{Run, Store, word};
 use crate::domain::model::{CellResult, Environment, Host};
+use crate::domain::names::CellId;
 use crate::domain::spec::CellSpec;
 use crate::util::digest::digest;
 use crate::util::error::BadInput;
@@ -52,13 +53,13 @@ impl Store {
         insert.execute(rusqlite::params![
             run.seq,
             entry.position as i64,
-            result.id,
+            result.id.as_str(),
             result.host,
             entry.is_final,
             result.verdict.name(),
             word(&result.evidence),
             result.gpu_used,
-            result.signature,
+            result.signature.as_deref(),
             result.inputs,
             result.environment,
             spec?,
@@ -82,7 +83,7 @@ impl Store {
         self.db.execute(
             "UPDATE results SET seq = (SELECT max(seq) + 1 FROM results), verdict = ?, evidence = ?, environment = ?, detail = ?
              WHERE run = ? AND final AND cell = ? AND host IS ?",
-            (result.verdict.name(), word(&result.evidence), &result.environment, serde_json::to_string(result)?, run.seq, &result.id, &result.host),
+            (result.verdict.name(), word(&result.evidence), &result.environment, serde_json::to_string(result)?, run.seq, result.id.as_str(), &result.host),
         )?;
         Ok(transaction.commit()?)
     }
@@ -94,7 +95,7 @@ impl Store {
         run: &Run,
         cells: &[Arc<CellSpec>],
         secrets: &Secrets,
-    ) -> Result<HashMap<String, CellResult>> {
+    ) -> Result<HashMap<CellId, CellResult>> {
         let transaction = self.transaction()?;
         let mut select =
             self.db.prepare("SELECT seq, detail, spec, probe FROM results WHERE run = ? AND final")?;
@@ -105,7 +106,7 @@ impl Store {
         for (seq, detail, spec, probe) in rows.collect::<Result<Vec<_>, _>>()? {
             let result: CellResult = serde_json::from_str(&detail)?;
             let now = by_id.get(result.id.as_str()).map(|cell| stored_parts(cell, secrets)).transpose()?;
-            if result.verdict.is_conclusive()
+            if result.says_something()
                 && now.map(|(spec, probe)| (digest(&spec, 16), digest(&probe, 16))) == spec.zip(probe)
             {
                 kept.insert(result.id.clone(), result);
@@ -118,18 +119,18 @@ impl Store {
     }
 
     /// The inputs with which a cell has a result that can be reused.
-    pub fn known_inputs(&self, cell: &str) -> Result<Vec<String>> {
+    pub fn known_inputs(&self, cell: &CellId) -> Result<Vec<String>> {
         let mut select = self.db.prepare_cached(
             "SELECT DISTINCT inputs FROM results WHERE cell = ? AND inputs IS NOT NULL AND final",
         )?;
-        Ok(select.query_map([cell], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        Ok(select.query_map([cell.as_str()], |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
 
     /// The newest result of a cell with these inputs.
-    pub fn result_with_inputs(&self, cell: &str, inputs: &str) -> Result<Option<CellResult>> {
+    pub fn result_with_inputs(&self, cell: &CellId, inputs: &str) -> Result<Option<CellResult>> {
         let query =
             "SELECT detail FROM results WHERE cell = ? AND inputs = ? AND final ORDER BY seq DESC LIMIT 1";
-        Ok(self.select_json(query, (cell, inputs))?.pop())
+        Ok(self.select_json(query, (cell.as_str(), inputs))?.pop())
     }
 
     /// The newest result of the cell whose id starts so, preferring one that ran, with its spec.

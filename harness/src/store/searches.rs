@@ -41,7 +41,7 @@ impl Store {
                  SELECT max(results.seq) FROM results JOIN runs ON runs.seq = run
                  WHERE cell = ? AND matrix = ? AND final AND (probe IS NULL OR probe = ?) GROUP BY host, verdict
              ) ORDER BY seq DESC",
-            (&cell.id, matrix, document_key(&probe)),
+            (cell.id.as_str(), matrix, document_key(&probe)),
         )
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::domain::diagnosis::Rules;
 use crate::domain::matrix::{Expectation, Matrix};
-use crate::domain::model::{CellResult, Environment, Verdict};
+use crate::domain::model::{CellResult, Environment};
 use crate::domain::outcome::{End, Outcome};
 use crate::domain::plan;
 use crate::domain::spec::CellSpec;
@@ -196,8 +196,7 @@ impl Runner<'_> {
     ) -> Result<()> {
         let reason = |rule: &Expectation| rule.reason.clone();
         result.expected = request.expectations.iter().find(|rule| rule.foresees(result)).map(reason);
-        result.unexpected_pass =
-            request.expectations.first().filter(|_| result.verdict == Verdict::Pass).map(reason);
+        result.unexpected_pass = request.expectations.first().filter(|_| result.is_good()).map(reason);
         result.rerun = self.rerun_command(&request.cell);
         let entry = Entry {
             position: request.position,

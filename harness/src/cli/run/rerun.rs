@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use anyhow::Result;
 
 use crate::cli::session::Session;
-use crate::domain::model::Verdict;
+use crate::domain::names::CellId;
+
 use crate::store::Run;
 use crate::workflow::runner::Request;
 
@@ -27,7 +28,7 @@ impl RerunArgs {
         session: &Session,
         run: &Run,
         requests: &mut Vec<Request>,
-    ) -> Result<HashSet<String>> {
+    ) -> Result<HashSet<CellId>> {
         let mut carried = HashSet::new();
         if !self.failed {
             requests.iter_mut().for_each(|request| request.reuse = self.changed);
@@ -36,7 +37,7 @@ impl RerunArgs {
         let runner = session.runner();
         for request in requests.iter_mut() {
             let last = session.store.last_result(&run.info.matrix, &request.cell, &session.secrets)?;
-            let Some(last) = last.filter(|last| last.result.verdict == Verdict::Pass) else { continue };
+            let Some(last) = last.filter(|last| last.result.is_good()) else { continue };
             // A lock says which packages the result must be for.
             if self.changed || request.locked.is_some() {
                 request.reuse = true;

@@ -7,12 +7,13 @@ use crate::cli::output;
 use crate::domain::exit::Exit;
 use crate::domain::matrix::Point;
 use crate::domain::model::{CellResult, Verdict};
+use crate::domain::names::{AxisName, CellId};
 use crate::util::error::BadInput;
 
 /// One `--require`.
 pub struct Requirement {
     written: String,
-    axis: String,
+    axis: AxisName,
     labels: Vec<String>,
 }
 
@@ -40,7 +41,7 @@ impl Requirement {
 
 /// The status of a run that did not do its job, once the reason has been printed. The cells in
 /// `carried` kept their results with no look at the host, so they meet no requirement.
-pub fn shortfall(cells: &[CellResult], required: &[Requirement], carried: &HashSet<String>) -> Option<Exit> {
+pub fn shortfall(cells: &[CellResult], required: &[Requirement], carried: &HashSet<CellId>) -> Option<Exit> {
     if crate::util::interrupt::requested() {
         output::message("interrupted; the finished results are kept, and --resume goes on from here");
         return Some(Exit::Interrupted);
@@ -52,9 +53,7 @@ pub fn shortfall(cells: &[CellResult], required: &[Requirement], carried: &HashS
         .collect();
     if let Some(error) = cells.iter().find(|cell| cell.verdict == Verdict::Error) {
         problems.push(format!("not every cell could be run: {}", error.error.as_deref().unwrap_or_default()));
-    } else if let Some(first) =
-        cells.first().filter(|_| !cells.iter().any(|cell| cell.verdict.is_conclusive()))
-    {
+    } else if let Some(first) = cells.first().filter(|_| !cells.iter().any(|cell| cell.says_something())) {
         problems.push(format!("no cell could run: {}", first.error.as_deref().unwrap_or_default()));
     }
     problems.iter().for_each(|problem| output::message(format_args!("error: {problem}")));

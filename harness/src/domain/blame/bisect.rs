@@ -10,6 +10,7 @@ use super::pin::{Companion, Edge, Pinner};
 use super::reduce::reduce;
 use super::space::{Point, Space, differing, moved};
 use crate::domain::model::StepOutcome::{OtherFailure, Pass, SameFailure};
+use crate::domain::names::Signature;
 
 /// How many points are tried to see whether axes that the good point shares can also cure.
 const MOST_SIDE_TRIALS: usize = 8;
@@ -24,7 +25,7 @@ pub enum Finding {
     /// The bad point does not show the failure.
     Bad(BadEnd),
     /// The good point that was given fails, with this signature.
-    GoodFails(String),
+    GoodFails(Signature),
     /// The good point that was given is excluded, or could not be judged.
     GoodUntestable,
     /// No good point was given, and none was found within `Options::budget`.

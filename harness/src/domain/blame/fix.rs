@@ -9,6 +9,7 @@ use super::look::{any_pass, first_pass, single_changes, stored_passes};
 use super::oracle::{BadEnd, Options, Oracle, Report};
 use super::space::{Point, Space, differing};
 use crate::domain::model::StepOutcome::{OtherFailure, Pass, SameFailure};
+use crate::domain::names::Signature;
 
 /// How often a cure may be refuted before the search gives up.
 const MOST_ROUNDS: usize = 40;
@@ -178,7 +179,7 @@ impl Fixer<'_, '_> {
         limit: usize,
         next: impl Fn(&Self, &[usize]) -> Vec<Point>,
     ) -> Searching<Option<Point>> {
-        let mut followed: BTreeSet<String> = BTreeSet::new();
+        let mut followed: BTreeSet<Signature> = BTreeSet::new();
         loop {
             let ledger = &*self.ledger;
             let step = ledger

@@ -7,6 +7,7 @@ use anyhow::anyhow;
 use super::oracle::{BadEnd, Options, Oracle, Outcome, Report, Request, Step, Trial};
 use super::space::{Point, Space};
 use crate::domain::model::StepOutcome::{self, OtherFailure, Pass, SameFailure, Untestable};
+use crate::domain::names::Signature;
 
 /// Why a search cannot go on.
 pub enum Stop {
@@ -20,7 +21,7 @@ pub struct Ledger<'a> {
     pub space: &'a Space,
     pub options: &'a Options,
     oracle: &'a mut dyn Oracle,
-    signature: Option<String>,
+    signature: Option<Signature>,
     trials: BTreeMap<Point, Vec<Trial>>,
     steps: Vec<(Point, Trial)>,
     /// The points among the steps.
@@ -111,7 +112,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// The signature of the point's latest failure.
-    pub fn failure(&self, point: &[usize]) -> Option<&String> {
+    pub fn failure(&self, point: &[usize]) -> Option<&Signature> {
         self.trials(point).iter().rev().find_map(|trial| match &trial.outcome {
             Outcome::Fail(signature) => Some(signature),
             _ => None,

@@ -2,12 +2,13 @@
 
 use super::space::Point;
 use crate::domain::model::StepOutcome;
+use crate::domain::names::Signature;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Pass,
     /// The software failed, with this signature.
-    Fail(String),
+    Fail(Signature),
     /// Says nothing about the software: uninstallable, skipped, or a fault of the harness.
     Untestable,
 }
@@ -54,7 +55,7 @@ pub struct Options {
     /// How often a point must pass to count as passing. One failure always counts.
     pub repeat: usize,
     /// The failure to seek; by default, the one that the bad point shows.
-    pub signature: Option<String>,
+    pub signature: Option<Signature>,
     /// How many points may be tried in looking for a pass, by `bisect` or `fix`.
     pub budget: usize,
     /// The most runs of a whole search, repeats included.
@@ -76,7 +77,7 @@ pub enum BadEnd {
     /// It is excluded, or could not be judged.
     Untestable,
     /// It fails with this signature, not with `Options::signature`.
-    FailsOtherwise(String),
+    FailsOtherwise(Signature),
 }
 
 /// One run, or the first use of a stored result.
@@ -91,7 +92,7 @@ pub struct Step {
 pub struct Report<T> {
     pub finding: T,
     /// The failure that was sought.
-    pub signature: Option<String>,
+    pub signature: Option<Signature>,
     pub steps: Vec<Step>,
     /// The steps that were not reused.
     pub runs: usize,

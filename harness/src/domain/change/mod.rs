@@ -1,6 +1,5 @@
 //! What is new in a run, against the nights before it. Pure.
 
-mod moved;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -10,11 +9,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::moved::{Input, Move, between as moved_between};
 pub use self::words::{headline, sections};
+use crate::domain::difference::{self, Circumstances, Move};
 use crate::domain::model::{
     Axes, AxisInfo, AxisKind, CellResult, Culprit, Evidence, RunInfo, RunRecord, UNSET, Verdict,
 };
+use crate::domain::names::{AxisName, CellId, Kind};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Diff {
@@ -46,7 +46,7 @@ pub struct RunName {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Change {
-    pub id: String,
+    pub id: CellId,
     pub axes: Axes,
     /// A key of the new run's `hosts`.
     pub host: Option<String>,
@@ -54,7 +54,7 @@ pub struct Change {
     pub evidence: Option<Evidence>,
     /// True for a `pass` that left its GPU unused, which counts as a failure.
     pub gpu_unused: bool,
-    pub kind: Option<String>,
+    pub kind: Option<Kind>,
     pub error: Option<String>,
     /// The reason of the `[[expect]]` rule that covers it.
     pub expected: Option<String>,
@@ -70,7 +70,7 @@ pub struct Change {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gone {
-    pub id: String,
+    pub id: CellId,
     pub axes: Axes,
     pub old_verdict: Verdict,
 }
@@ -95,28 +95,12 @@ pub struct Nights<'a> {
     by_cell: HashMap<&'a str, Vec<Seen<'a>>>,
 }
 
-/// Whether the result is a firm finding about the software. A flaky night is none, so it cannot
-/// stand between a pass and the failure that follows.
-pub fn has_a_say(result: &CellResult) -> bool {
-    let was_run = !matches!(result.evidence, Some(Evidence::Reported | Evidence::Static));
-    was_run && result.verdict.is_conclusive() && result.verdict != Verdict::Flaky
-}
-
-/// A simulated pass fixes no real failure, and the reverse.
-pub fn are_comparable(old: &CellResult, new: &CellResult) -> bool {
-    has_a_say(old) && old.is_simulated() == new.is_simulated()
-}
-
-fn gpu_unused(result: &CellResult) -> bool {
-    let on_real_gpu = result.wants_gpu() && result.evidence == Some(Evidence::Measured);
-    result.verdict == Verdict::Pass && on_real_gpu && result.gpu_used == Some(false)
-}
-
-fn is_good(result: &CellResult) -> bool {
-    result.verdict == Verdict::Pass && !gpu_unused(result)
-}
-
 impl<'a> Seen<'a> {
+    pub fn circumstances(self) -> Circumstances<'a> {
+        let Seen { result, record } = self;
+        Circumstances { result, environment: record.environment_of(result), host: record.host_of(result) }
+    }
+
     fn host_name(self) -> Option<&'a str> {
         Some(&self.record.host_of(self.result)?.name)
     }
@@ -140,11 +124,11 @@ impl<'a> Nights<'a> {
     /// The cell on the last night that had a say. Of several hosts, the same one; failing that,
     /// one that agrees, so that hosts which always disagreed are no news.
     pub fn baseline(&self, now: Seen) -> Option<Seen<'a>> {
-        let says = self.of(&now.result.id).filter(|old| are_comparable(old.result, now.result));
+        let says = self.of(&now.result.id).filter(|old| old.result.is_baseline_for(now.result));
         let night = says.clone().next()?.record;
         says.filter(|old| std::ptr::eq(old.record, night)).max_by_key(|old| {
             let agrees =
-                (is_good(old.result) == is_good(now.result), old.result.signature == now.result.signature);
+                (old.result.is_good() == now.result.is_good(), old.result.signature == now.result.signature);
             (old.host_name() == now.host_name(), agrees)
         })
     }
@@ -165,8 +149,8 @@ impl<'a> Nights<'a> {
         let mut moves: BTreeMap<Move, usize> = BTreeMap::new();
         for result in &record.cells {
             let now = Seen { result, record };
-            if result.verdict != Verdict::Flaky && !has_a_say(result) {
-                if let Some(old) = self.last_of(&result.id).find(|old| old.result.verdict.is_conclusive()) {
+            if result.verdict != Verdict::Flaky && !result.is_firm() {
+                if let Some(old) = self.last_of(&result.id).find(|old| old.result.says_something()) {
                     diff.unjudged.push(change(now, Some(old), Vec::new()));
                 } else if self.last.is_none_or(|last| !has_values(&last.run, &result.axes)) {
                     diff.new.push(change(now, None, Vec::new()));
@@ -174,12 +158,14 @@ impl<'a> Nights<'a> {
                 continue;
             }
             let old = self.baseline(now);
-            let moved = old.map(|old| moved::between(old, now)).unwrap_or_default();
+            let moved = old
+                .map(|old| difference::between(old.circumstances(), now.circumstances()))
+                .unwrap_or_default();
             moved.iter().for_each(|one| *moves.entry(one.clone()).or_default() += 1);
             if result.unexpected_pass.is_some() {
                 diff.unexpected_passes.push(change(now, old, moved.clone()));
             }
-            let list = match old.map(|old| (old.result, is_good(old.result), is_good(result))) {
+            let list = match old.map(|old| (old.result, old.result.is_good(), result.is_good())) {
                 _ if result.verdict == Verdict::Flaky => &mut diff.flaky,
                 None => &mut diff.new,
                 Some((_, true, false)) => &mut diff.regressions,
@@ -203,7 +189,7 @@ fn change(Seen { result, record }: Seen, old: Option<Seen>, moved: Vec<Move>) ->
         host: result.host.clone(),
         verdict: result.verdict,
         evidence: result.evidence,
-        gpu_unused: gpu_unused(result),
+        gpu_unused: result.left_its_gpu_unused(),
         kind: result.kind.clone(),
         error: result.error.clone(),
         expected: result.expected.clone().or_else(|| result.unexpected_pass.clone()),
@@ -234,14 +220,16 @@ fn has_values(run: &RunInfo, cell: &Axes) -> bool {
             cell.get(&axis.name).map(String::as_str).or((axis.kind == AxisKind::Env).then_some(UNSET));
         axis.values.iter().any(|value| Some(value.as_str()) == label)
     };
-    let is_axis =
-        |(name, label): (&String, &String)| label == UNSET || run.axes.iter().any(|axis| axis.name == *name);
+    let is_axis = |(name, label): (&AxisName, &String)| {
+        label == UNSET || run.axes.iter().any(|axis| axis.name == *name)
+    };
     run.axes.iter().all(has_its_value) && cell.iter().all(is_axis)
 }
 
 fn is_excluded(run: &RunInfo, cell: &Axes) -> bool {
-    let has =
-        |(axis, values): (&String, &Vec<String>)| cell.get(axis).is_some_and(|label| values.contains(label));
+    let has = |(axis, values): (&AxisName, &Vec<String>)| {
+        cell.get(axis).is_some_and(|label| values.contains(label))
+    };
     run.excluded.iter().any(|rule| rule.iter().all(has))
 }
 

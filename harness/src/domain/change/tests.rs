@@ -17,17 +17,17 @@ fn night(id: &str, verdicts: &str) -> RunRecord {
             _ => return None,
         };
         Some(CellResult {
-            id: at.to_string(),
-            axes: [("n".to_owned(), at.to_string())].into(),
-            gfx: "cpu".to_owned(),
+            id: at.to_string().into(),
+            axes: [("n".into(), at.to_string())].into(),
+            gfx: "cpu".into(),
             verdict,
             evidence: Some(Evidence::Measured),
-            signature: verdict.is_failure().then(|| verdict.name().to_owned()),
+            signature: verdict.is_failure().then(|| verdict.name().into()),
             ..Default::default()
         })
     };
     let values = (0..verdicts.len()).map(|at| at.to_string()).collect();
-    let axes = vec![AxisInfo { name: "n".to_owned(), kind: AxisKind::Custom, values, ordered: 0 }];
+    let axes = vec![AxisInfo { name: "n".into(), kind: AxisKind::Custom, values, ordered: 0 }];
     let run = RunInfo { id: id.to_owned(), axes, ..Default::default() };
     RunRecord { run, cells: verdicts.chars().enumerate().filter_map(cell).collect(), ..Default::default() }
 }
@@ -65,9 +65,9 @@ fn a_night_with_no_say_hides_nothing() {
 fn only_the_matrix_makes_a_cell_gone() {
     assert!(diff(&["ppp", "p--"]).gone.is_empty());
     let mut new = night("new", "p--");
-    new.run.excluded = vec![[("n".to_owned(), vec!["1".to_owned()])].into()];
+    new.run.excluded = vec![[("n".into(), vec!["1".to_owned()])].into()];
     let values = vec![UNSET.to_owned(), "1".to_owned()];
-    new.run.axes.push(AxisInfo { name: "ADDED".to_owned(), kind: AxisKind::Env, values, ordered: 0 });
+    new.run.axes.push(AxisInfo { name: "ADDED".into(), kind: AxisKind::Env, values, ordered: 0 });
     let gone = diff_of(vec![night("old", "pppp"), new]).gone;
     assert_eq!(gone.iter().map(|cell| &*cell.id).collect::<String>(), "13");
 }
@@ -77,7 +77,7 @@ fn a_pass_off_the_real_gpu_is_no_fix() {
     let on_gpu = |verdicts, evidence, gpu_used| {
         let mut record = night("", verdicts);
         record.cells[0] = CellResult {
-            gfx: "gfx942".to_owned(),
+            gfx: "gfx942".into(),
             evidence: Some(evidence),
             gpu_used: Some(gpu_used),
             ..record.cells[0].clone()
@@ -141,13 +141,9 @@ fn what_moved_is_listed_and_only_a_search_names_a_culprit() {
     let moved = "moved: a 1 → 2; b 1 (x) → 1 (y); c 1 → none; image aa → bb; host driver none → 6.16; host name one → another";
     assert_eq!(sections(&unsearched)[0].items[0], ["pass → fail, 1 cell", moved, "cell 0: n=0"]);
 
-    let culprits = vec![Culprit {
-        axis: "a".to_owned(),
-        good: "1".to_owned(),
-        bad: "2".to_owned(),
-        ..Default::default()
-    }];
-    new.searches.push(Search { cell: "0".to_owned(), culprits: culprits.clone(), ..Default::default() });
+    let culprits =
+        vec![Culprit { axis: "a".into(), good: "1".to_owned(), bad: "2".to_owned(), ..Default::default() }];
+    new.searches.push(Search { cell: "0".into(), culprits: culprits.clone(), ..Default::default() });
     assert_eq!(diff_of(vec![old, new]).regressions[0].culprits, culprits);
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::{Change, Diff, Input, Move};
+use super::{Change, Diff};
+use crate::domain::difference::{Input, Move};
 use crate::domain::model::{Culprit, Evidence};
 use crate::domain::spec::title;
 

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::Diagnosis;
 use super::lines::{self, Line, Role};
 use super::rules::{Meaning, Rule, Rules};
 use super::text::{MAX_ERROR_CHARS, normalise, presentable, strip_colour};
-use super::{Diagnosis, UNKNOWN};
+use crate::domain::names::Kind;
 use crate::util::secrets;
 
 /// One rule that matches one line.
@@ -51,7 +52,7 @@ impl Rules {
             .or_else(|| reading.cause_in_warning())
             .or_else(|| reading.first_in_last_stage(Meaning::Logged).map(|hit| reading.of_hit(hit)))
             .or_else(last_words)
-            .unwrap_or_else(|| diagnosis(UNKNOWN, ending))
+            .unwrap_or_else(|| diagnosis(Kind::UNKNOWN, ending))
     }
 
     /// Why the GPU backend did not start, where the log of a fall back to the CPU says so.
@@ -73,8 +74,8 @@ impl Rules {
     }
 }
 
-fn diagnosis(kind: &str, line: &str) -> Diagnosis {
-    Diagnosis { kind: kind.to_owned(), error: presentable(line), signature: normalise(line) }
+fn diagnosis(kind: Kind, line: &str) -> Diagnosis {
+    Diagnosis { kind, error: presentable(line), signature: normalise(line) }
 }
 
 impl<'a> Reading<'a> {
@@ -120,14 +121,14 @@ impl<'a> Reading<'a> {
         let finding = self.last(Role::ProbeFailed).map(|at| &*self.lines[at].text);
         let wrong_result = finding.filter(|text| text.starts_with("wrong result"));
         (causes().find(|hit| hit.rule.from_user).map(of_hit))
-            .or_else(|| wrong_result.map(|text| diagnosis("wrong-result", text)))
+            .or_else(|| wrong_result.map(|text| diagnosis(Kind::WRONG_RESULT, text)))
             .or_else(|| {
-                self.last(Role::ProbeFellBack).map(|at| diagnosis("cpu-fallback", &self.lines[at].text))
+                self.last(Role::ProbeFellBack).map(|at| diagnosis(Kind::CPU_FALLBACK, &self.lines[at].text))
             })
             .or_else(|| causes().next().map(of_hit))
             .or_else(|| self.first_in_last_stage(Meaning::Symptom).map(|hit| self.of_hit(hit)))
-            .or_else(|| finding.map(|text| diagnosis(UNKNOWN, text)))
-            .or_else(|| self.root_exception().map(|at| diagnosis(UNKNOWN, &self.lines[at].text)))
+            .or_else(|| finding.map(|text| diagnosis(Kind::UNKNOWN, text)))
+            .or_else(|| self.root_exception().map(|at| diagnosis(Kind::UNKNOWN, &self.lines[at].text)))
             .or_else(|| self.first_in_last_stage(Meaning::Fatal).map(|hit| self.of_hit(hit)))
     }
 
@@ -172,7 +173,7 @@ impl<'a> Reading<'a> {
         let says_something =
             |number: &usize| !idle.contains(number) && self.lines[*number].text.contains(char::is_alphabetic);
         let last = (self.last_stage..self.lines.len()).rfind(says_something)?;
-        Some(diagnosis(UNKNOWN, &self.lines[last].text))
+        Some(diagnosis(Kind::UNKNOWN, &self.lines[last].text))
     }
 
     fn lines_meaning(&self, meanings: &[Meaning]) -> HashSet<usize> {
@@ -181,7 +182,7 @@ impl<'a> Reading<'a> {
 
     fn of_hit(&self, hit: Hit) -> Diagnosis {
         let line = &*self.lines[hit.line].text;
-        let kind = hit.rule.kind.as_deref().unwrap_or(UNKNOWN);
+        let kind = hit.rule.kind.clone().unwrap_or(Kind::UNKNOWN);
         if hit.column < MAX_ERROR_CHARS * 3 / 4 {
             return diagnosis(kind, line);
         }

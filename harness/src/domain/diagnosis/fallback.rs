@@ -7,6 +7,7 @@ use regex::bytes::Regex;
 
 use super::text::{presentable, strip_colour};
 use super::{matcher, rules};
+use crate::domain::names::Kind;
 
 /// Every wording holds one of these, so most bytes never meet a regular expression.
 const CLUES: [&str; 3] = ["PU", "cpu", "arch="];
@@ -20,7 +21,7 @@ const STARTED_ON_CPU: [&str; 2] = [
 ];
 
 static ON_CPU: LazyLock<Regex> = LazyLock::new(|| {
-    let wordings: Vec<&str> = rules::builtin_patterns("cpu-fallback").chain(STARTED_ON_CPU).collect();
+    let wordings: Vec<&str> = rules::builtin_patterns(Kind::CPU_FALLBACK).chain(STARTED_ON_CPU).collect();
     matcher::compile(&format!("(?:{})", wordings.join(")|(?:"))).expect("the built-in rules are valid")
 });
 

@@ -6,9 +6,9 @@ use std::sync::{LazyLock, OnceLock};
 
 use serde::Deserialize;
 
-use super::UNKNOWN;
 use super::matcher::{self, Matcher};
 use crate::domain::knowledge;
+use crate::domain::names::Kind;
 use crate::util::error::BadInput;
 
 static BUILTIN: LazyLock<RuleFile> = LazyLock::new(|| {
@@ -25,13 +25,13 @@ pub(super) struct RuleFile {
     logged: Vec<Pattern>,
     crash: Vec<Pattern>,
     chatter: Vec<Pattern>,
-    kind: Vec<Kind>,
+    kind: Vec<KnownKind>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Kind {
-    pub name: String,
+pub struct KnownKind {
+    pub name: Kind,
     #[serde(default)]
     pub title: String,
     #[serde(default)]
@@ -42,6 +42,8 @@ pub struct Kind {
     #[serde(default)]
     pub source: String,
     #[serde(default)]
+    tags: Vec<Tag>,
+    #[serde(default)]
     patterns: Vec<Pattern>,
     #[serde(default)]
     together: Vec<Together>,
@@ -51,6 +53,26 @@ pub struct Kind {
     warnings: Vec<Pattern>,
     #[serde(default, rename = "fallback-reasons")]
     fallback_reasons: Vec<Pattern>,
+}
+
+/// What follows from a kind of failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tag {
+    /// A server could not be reached, which is not the software's fault.
+    Network,
+    /// The probe was not allowed to open its GPU, which is not the software's fault.
+    GpuDenied,
+    /// The GPU is checked before it gets another cell.
+    HarmsGpu,
+    /// A reporter is asked for the kernel's log.
+    InKernelLog,
+    /// A reporter is asked about the GPU's device files.
+    DeviceAccess,
+    /// In a bug report, which seldom shows how the process ended, it counts as `fallback`.
+    OnCpu,
+    /// Likewise, as `crash`.
+    Crashes,
 }
 
 #[derive(Debug, Deserialize)]
@@ -88,7 +110,7 @@ pub(super) enum Meaning {
 
 pub(super) struct Rule {
     pub meaning: Meaning,
-    pub kind: Option<String>,
+    pub kind: Option<Kind>,
     pub from_user: bool,
 }
 
@@ -123,13 +145,18 @@ impl Rules {
     pub(super) fn add(&mut self, mut file: RuleFile, origin: &str) -> Result<(), BadInput> {
         file.check()
             .map_err(|error| BadInput { message: format!("{origin}: {}", error.message), ..error })?;
-        file.kind.iter_mut().for_each(Kind::inherit);
+        file.kind.iter_mut().for_each(KnownKind::inherit);
         self.user.push(file);
         Ok(())
     }
 
-    pub fn kind(&self, name: &str) -> Option<&Kind> {
-        self.files().flat_map(|file| &file.kind).find(|kind| kind.name == name)
+    pub fn kind(&self, name: &str) -> Option<&KnownKind> {
+        self.files().flat_map(|file| &file.kind).find(|kind| kind.name.as_str() == name)
+    }
+
+    /// A user's entry for a built-in kind adds to its tags.
+    pub fn has_tag(&self, name: &Kind, tag: Tag) -> bool {
+        self.files().flat_map(|file| &file.kind).any(|kind| kind.name == *name && kind.tags.contains(&tag))
     }
 
     /// Every name that a result's kind can have, sorted.
@@ -148,7 +175,7 @@ impl Rules {
             for (rank, file) in self.files().enumerate() {
                 for (meaning, kind, source) in file.patterns() {
                     let from_user = rank < self.user.len();
-                    rules.push(Rule { meaning, kind: kind.map(str::to_owned), from_user });
+                    rules.push(Rule { meaning, kind: kind.map(Kind::from), from_user });
                     sources.push(source.to_owned());
                 }
             }
@@ -158,8 +185,8 @@ impl Rules {
 }
 
 /// The built-in wordings of one kind.
-pub(super) fn builtin_patterns(kind: &str) -> impl Iterator<Item = &'static str> {
-    BUILTIN.patterns().into_iter().filter(move |found| found.1 == Some(kind)).map(|found| found.2)
+pub(super) fn builtin_patterns(kind: Kind) -> impl Iterator<Item = &'static str> {
+    BUILTIN.patterns().into_iter().filter(move |found| found.1 == Some(kind.as_str())).map(|found| found.2)
 }
 
 impl RuleFile {
@@ -210,7 +237,7 @@ impl RuleFile {
                 BadInput::new(format!("{place}: {error}"))
                     .hint("a pattern is a regular expression: put \\ before ( ) [ ] . * + ? to mean the sign")
             })?;
-            if regex.is_match(b"") && regex.is_match(UNKNOWN.as_bytes()) {
+            if regex.is_match(b"") && regex.is_match(Kind::UNKNOWN.as_bytes()) {
                 return Err(BadInput::new(format!("{place}: the pattern {source:?} matches every line")));
             }
         }
@@ -218,7 +245,7 @@ impl RuleFile {
     }
 }
 
-impl Kind {
+impl KnownKind {
     /// A user who adds a wording to a built-in kind need not repeat its advice.
     fn inherit(&mut self) {
         if let Some(builtin) = BUILTIN.kind.iter().find(|kind| kind.name == self.name) {
@@ -234,7 +261,7 @@ impl Kind {
                 self.causes.clone_from(&builtin.causes);
             }
         } else if self.title.is_empty() {
-            self.title.clone_from(&self.name);
+            self.title = self.name.to_string();
         }
     }
 }

@@ -18,7 +18,7 @@ fn sample(name: &str) -> String {
 }
 
 fn kind_of(log: &str) -> String {
-    RULES.diagnose(log).map_or("healthy".to_owned(), |diagnosis| diagnosis.kind)
+    RULES.diagnose(log).map_or("healthy".to_owned(), |diagnosis| diagnosis.kind.to_string())
 }
 
 /// Checks `property` on the files of a fixture folder after random cuts, splices and insertions.
@@ -55,7 +55,7 @@ pub fn fuzz(folder: &str, insertions: &'static [&'static str], property: impl Fn
 #[test]
 fn builtin_rules_are_valid_and_advise() {
     RuleFile::builtin().check().unwrap();
-    for name in ["timeout", "wrong-result", "build-failed", "setup-failed", "placeholder-wheel", UNKNOWN] {
+    for name in ["timeout", "wrong-result", "build-failed", "setup-failed", "placeholder-wheel", "unknown"] {
         assert!(RULES.kind_names().contains(&name), "{name}");
     }
     for kind in RULES.kind_names().into_iter().map(|name| RULES.kind(name).unwrap()) {
@@ -73,7 +73,7 @@ fn samples_get_their_kinds_however_they_are_carried() {
             let log: String = sample(&name).lines().flat_map(|line| [before, line, after, "\n"]).collect();
             assert_eq!(kind_of(&log), kind.as_str().unwrap_or("healthy"), "{name} {before:?}");
         }
-        let cited = kind.as_str().filter(|kind| *kind != UNKNOWN).map(|kind| RULES.kind(kind).unwrap());
+        let cited = kind.as_str().filter(|kind| Kind::UNKNOWN != *kind).map(|kind| RULES.kind(kind).unwrap());
         assert!(cited.is_none_or(|kind| kind.source.starts_with("https://")), "{name}");
     }
 }
@@ -198,7 +198,7 @@ fn fuzzed_logs_get_a_clean_bounded_diagnosis() {
         fallback_line(log.as_bytes());
         for found in RULES.diagnose(log).into_iter().chain([RULES.diagnose_failure(log, "exit status 1")]) {
             assert!(RULES.kind(&found.kind).is_some());
-            for text in [found.error, found.signature] {
+            for text in [found.error, found.signature.to_string()] {
                 assert!(text.chars().count() <= text::MAX_ERROR_CHARS && !text.contains(char::is_control));
             }
         }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use crate::domain::names::Signature;
 use crate::util::secrets;
 
 pub const MAX_ERROR_CHARS: usize = 500;
@@ -90,7 +91,7 @@ const REWRITES: &[(&str, &str)] = &[
 ];
 
 /// A readable signature: the line without times, places, addresses, counts and versions.
-pub fn normalise(line: &str) -> String {
+pub fn normalise(line: &str) -> Signature {
     static COMPILED: LazyLock<Vec<Regex>> =
         LazyLock::new(|| REWRITES.iter().map(|(source, _)| ascii_regex(source)).collect());
     // An error code tells faults apart, so it stays; so does a quoted literal.
@@ -111,5 +112,5 @@ pub fn normalise(line: &str) -> String {
         (_, Some(hash)) if hash.as_str().contains(char::is_alphabetic) => "ID".to_owned(),
         _ => format!("{}N", found.name("before").map_or("", |before| before.as_str())),
     });
-    shorten(text.trim(), MAX_SIGNATURE_CHARS)
+    shorten(text.trim(), MAX_SIGNATURE_CHARS).into()
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use serde::Deserialize;
 
 use super::products::ProductIndex;
+use crate::domain::names::Target;
 use crate::util::error::BadInput;
 
 const FILE_NAME: &str = "targets.toml";
@@ -13,7 +14,7 @@ const FILE_NAME: &str = "targets.toml";
 pub const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Target {
+pub struct KnownTarget {
     pub name: String,
     /// Names to display, the best known first.
     pub products: Vec<String>,
@@ -31,7 +32,7 @@ pub struct Target {
 
 #[derive(Clone, Debug)]
 pub struct Targets {
-    targets: Vec<Target>,
+    targets: Vec<KnownTarget>,
     generics: BTreeMap<String, u32>,
     products: ProductIndex,
 }
@@ -83,7 +84,8 @@ impl Targets {
                 self.products.add(product, &name);
             }
             let known = self.targets.iter().position(|target| target.name == name);
-            let mut target = known.map_or(Target { name, ..Target::default() }, |at| self.targets.remove(at));
+            let mut target =
+                known.map_or(KnownTarget { name, ..KnownTarget::default() }, |at| self.targets.remove(at));
             prepend(&mut target.products, entry.products);
             prepend(&mut target.aliases, entry.aliases);
             prepend(&mut target.overrides, entry.overrides);
@@ -98,15 +100,15 @@ impl Targets {
     }
 
     /// Oldest first.
-    pub fn all(&self) -> &[Target] {
+    pub fn all(&self) -> &[KnownTarget] {
         &self.targets
     }
 
-    pub fn get(&self, name: &str) -> Option<&Target> {
-        self.targets.iter().find(|target| target.name.eq_ignore_ascii_case(name))
+    pub fn get(&self, name: impl AsRef<str>) -> Option<&KnownTarget> {
+        self.targets.iter().find(|target| target.name.eq_ignore_ascii_case(name.as_ref()))
     }
 
-    pub fn by_mach(&self, mach: u32) -> Option<&Target> {
+    pub fn by_mach(&self, mach: u32) -> Option<&KnownTarget> {
         self.targets.iter().find(|target| target.mach == Some(mach))
     }
 
@@ -115,7 +117,7 @@ impl Targets {
     }
 
     /// The products that `text` names, in order, each with its byte range.
-    pub fn products_in(&self, text: &str) -> Vec<(&Target, Range<usize>)> {
+    pub fn products_in(&self, text: &str) -> Vec<(&KnownTarget, Range<usize>)> {
         self.products
             .find(text)
             .into_iter()
@@ -182,9 +184,9 @@ pub fn name_from_override(value: &str) -> Option<String> {
 
 /// Whether this value of the override gives the target code of another generation. Newer runtimes refuse
 /// that; older ones run the code, which can hang the GPU.
-pub fn crosses_generations(target: &str, value: &str) -> bool {
+pub fn crosses_generations(target: &Target, value: &str) -> bool {
     let posed = value.trim().split('.').next().and_then(|major| major.parse::<u32>().ok());
-    version_of(target).zip(posed).is_some_and(|((own, ..), posed)| own != posed)
+    target.gfx().and_then(version_of).zip(posed).is_some_and(|((own, ..), posed)| own != posed)
 }
 
 #[cfg(test)]
@@ -225,9 +227,14 @@ mod tests {
                 target
                     .overrides
                     .iter()
-                    .all(|value| targets.get(&name_from_override(value).unwrap()).is_some())
+                    .all(|value| targets.get(name_from_override(value).unwrap()).is_some())
             );
-            assert!(!target.overrides.iter().any(|value| crosses_generations(&target.name, value)));
+            assert!(
+                !target
+                    .overrides
+                    .iter()
+                    .any(|value| crosses_generations(&target.name.as_str().into(), value))
+            );
             for product in &target.products {
                 assert_eq!(targets.products_in(product), [(target, 0..product.len())], "{product}");
             }

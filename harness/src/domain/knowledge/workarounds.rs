@@ -114,7 +114,7 @@ impl Workaround {
         failure.verdict != crate::domain::model::Verdict::Uninstallable
             && has_effect
             && (failure.wants_gpu() || !self.gpu)
-            && (self.targets.is_empty() || has(&self.targets, &failure.gfx))
+            && (self.targets.is_empty() || has(&self.targets, failure.gfx.as_str()))
             && (self.only_for.is_empty() || has(&self.only_for, failure.kind.as_deref().unwrap_or_default()))
             && self.package.as_ref().is_none_or(is_installed)
     }
@@ -149,7 +149,8 @@ impl Workaround {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::model::{Gpu, Package, Verdict};
+    use crate::domain::gpu::Gpu;
+    use crate::domain::model::{Package, Verdict};
 
     fn load(user: &str) -> Result<Workarounds, BadInput> {
         Workarounds::with(toml::from_str(user).unwrap(), Targets::builtin())

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use super::node::{Entry, Node, Parsed};
 use super::parse::Context;
-use super::settings::{self, CARRIED_KEYS, HOST, IMAGE_KEYS};
+use super::settings::{self, CARRIED_KEYS, IMAGE_KEYS};
 use super::{Axis, Point, Settings, Value, find_axis, packages};
-use crate::domain::knowledge::targets::is_target_name;
-use crate::domain::model::{AxisKind, CPU, UNSET};
+
+use crate::domain::model::{AxisKind, UNSET};
+use crate::domain::names::Target;
 use crate::domain::spec::{ImageSpec, Source, normalise_package};
 use crate::util::secrets;
 
@@ -74,16 +75,18 @@ fn custom_name(entry: &Entry) -> Parsed<String> {
     Ok(entry.key.to_owned())
 }
 
-fn targets_of<'a>(mut axes: impl Iterator<Item = &'a Axis>) -> Vec<String> {
+fn targets_of<'a>(mut axes: impl Iterator<Item = &'a Axis>) -> Vec<Target> {
     let gfx = axes.find(|axis| axis.kind == AxisKind::Gfx);
-    gfx.map_or(vec![CPU.to_owned()], |axis| axis.values.iter().map(|value| value.label.clone()).collect())
+    gfx.map_or(vec![Target::Cpu], |axis| {
+        axis.values.iter().map(|value| Target::from(value.label.as_str())).collect()
+    })
 }
 
 fn axis(
     name: &str,
     kind: AxisKind,
     node: Node,
-    targets: &[String],
+    targets: &[Target],
     context: &Context,
 ) -> anyhow::Result<Axis> {
     let items = node.items();
@@ -127,7 +130,7 @@ fn axis(
         }
     }
     let ordered = put_in_order(kind, &mut values);
-    Ok(Axis { name: name.to_owned(), kind, listed: values.len(), values, ordered, open })
+    Ok(Axis { name: name.into(), kind, listed: values.len(), values, ordered, open })
 }
 
 /// Moves the values that have an order to the front, and counts them.
@@ -155,7 +158,7 @@ fn values_of(
     name: &str,
     kind: AxisKind,
     node: Node,
-    targets: &[String],
+    targets: &[Target],
     context: &Context,
 ) -> anyhow::Result<Vec<Value>> {
     Ok(match kind {
@@ -189,21 +192,23 @@ fn image(node: Node, context: &Context) -> Parsed<Value> {
 
 fn gfx(node: Node, context: &Context) -> anyhow::Result<Vec<Value>> {
     let written = node.text("a gfx target")?.trim().to_ascii_lowercase();
-    let from_host = written == HOST;
-    if !from_host && written != CPU && !is_target_name(&written) {
+
+    let Some(target) = Target::parse(&written) else {
         let hint = match context.targets.products_in(&written).first() {
             Some((target, _)) => format!("that product is \"{}\"", target.name),
             None => "write a target such as \"gfx1100\", \"host\" for whatever is installed, or \"cpu\""
                 .to_owned(),
         };
         return Err(node.error(&format!("`{written}` is not a gfx target")).hint(hint).into());
-    }
+    };
+    let from_host = target == Target::Installed;
     let mut targets = if from_host { context.lookup.host_targets()? } else { Vec::new() };
     if targets.is_empty() {
-        targets.push(written);
+        targets.push(target);
     }
-    let value = |label: String| {
-        let settings = Settings { gfx: Some(label.clone()), ..Default::default() };
+    let value = |target: Target| {
+        let label = target.to_string();
+        let settings = Settings { gfx: Some(target), ..Default::default() };
         Value { label, settings, from_host, version: None }
     };
     Ok(targets.into_iter().map(value).collect())
@@ -227,7 +232,7 @@ fn variable(name: &str, node: Node) -> Parsed<Value> {
     Ok(Value { label, settings, ..Default::default() })
 }
 
-fn custom(node: Node, targets: &[String], context: &Context) -> anyhow::Result<Value> {
+fn custom(node: Node, targets: &[Target], context: &Context) -> anyhow::Result<Value> {
     let table = node.table("a custom axis's value", &[&CUSTOM_KEYS, &CARRIED_KEYS])?;
     let missing = || node.error("this value has no `label`").hint("add one, such as label = \"preloaded\"");
     let label = settings::label(&table)?.ok_or_else(missing)?;

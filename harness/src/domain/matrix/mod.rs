@@ -22,6 +22,7 @@ use self::node::suggestion;
 use crate::domain::knowledge::indexes::Indexes;
 use crate::domain::knowledge::targets::Targets;
 use crate::domain::model::{AxisInfo, AxisKind};
+use crate::domain::names::{AxisName, Target};
 use crate::domain::spec::{Container, ImageSpec, Index, Install, PackageSpec, Probe, normalise_package};
 use crate::util::error::BadInput;
 use crate::util::secrets::Secrets;
@@ -51,7 +52,7 @@ pub struct Matrix {
 
 #[derive(Clone, Debug)]
 pub struct Axis {
-    pub name: String,
+    pub name: AxisName,
     pub kind: AxisKind,
     /// The ordered values, oldest first; then the unordered; then those outside the product.
     pub values: Vec<Value>,
@@ -75,7 +76,7 @@ pub struct Value {
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub image: Option<ImageSpec>,
-    pub gfx: Option<String>,
+    pub gfx: Option<Target>,
     pub python: Option<String>,
     pub packages: BTreeMap<String, PackageSpec>,
     pub env: BTreeMap<String, Option<String>>,
@@ -101,7 +102,7 @@ pub trait Lookup {
     ) -> anyhow::Result<Vec<pep440_rs::Version>>;
 
     /// The targets that `gfx = "host"` stands for.
-    fn host_targets(&self) -> anyhow::Result<Vec<String>>;
+    fn host_targets(&self) -> anyhow::Result<Vec<Target>>;
 }
 
 impl Matrix {
@@ -151,7 +152,7 @@ fn find_axis(axes: &[Axis], name: &str) -> Result<usize, BadInput> {
     let as_package = |axis: &Axis| {
         axis.kind == AxisKind::Package && normalise_package(&axis.name) == normalise_package(name)
     };
-    let exact = axes.iter().position(|axis| axis.name == name);
+    let exact = axes.iter().position(|axis| axis.name.as_str() == name);
     exact.or_else(|| axes.iter().position(as_package)).ok_or_else(|| {
         let names = axes.iter().map(|axis| axis.name.as_str());
         BadInput::new(format!("the matrix has no axis `{name}`")).hint(suggestion(

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Matrix, Point};
 use crate::domain::knowledge::targets::{OVERRIDE, crosses_generations};
+use crate::domain::names::Target;
 
 impl Matrix {
     /// One warning for each such pair of a target and an override among these cells.
@@ -14,16 +15,16 @@ impl Matrix {
         };
         let overriding = axes_that(|settings| settings.env.contains_key(OVERRIDE));
         let targeting = axes_that(|settings| settings.gfx.is_some());
-        let mut counts: BTreeMap<(&str, &str), usize> = BTreeMap::new();
+        let mut counts: BTreeMap<(&Target, &str), usize> = BTreeMap::new();
         for point in points {
             let settings = |at: &usize| &self.axes[*at].values[point[*at]].settings;
             let value = overriding.iter().find_map(|at| settings(at).env.get(OVERRIDE)?.as_deref());
-            if let Some(pair) = targeting.iter().find_map(|at| settings(at).gfx.as_deref()).zip(value) {
+            if let Some(pair) = targeting.iter().find_map(|at| settings(at).gfx.as_ref()).zip(value) {
                 *counts.entry(pair).or_default() += 1;
             }
         }
         counts.retain(|(target, value), _| crosses_generations(target, value));
-        let warning = |((target, value), count): ((&str, &str), usize)| {
+        let warning = |((target, value), count): ((&Target, &str), usize)| {
             let cells = if count == 1 { "1 cell sets".to_owned() } else { format!("{count} cells set") };
             format!(
                 "{cells} {OVERRIDE}={value} on {target}, a GPU of another generation, which can hang it\n\

@@ -9,6 +9,7 @@ use super::parse::Context;
 use super::{Settings, Value, settings};
 use crate::domain::knowledge::indexes::Indexes;
 use crate::domain::model::UNSET;
+use crate::domain::names::Target;
 use crate::domain::spec::{Index, PackageSpec, Source, normalise_package};
 use crate::domain::template;
 use crate::util::secrets;
@@ -32,7 +33,7 @@ pub fn values(
     package: &str,
     node: Node,
     context: &Context,
-    targets: &[String],
+    targets: &[Target],
 ) -> anyhow::Result<Vec<Value>> {
     if !node.is_table() {
         let (label, source) = plain(node)?;
@@ -241,7 +242,7 @@ fn releases(
     node: Node,
     options: &PackageSpec,
     context: &Context,
-    targets: &[String],
+    targets: &[Target],
 ) -> anyhow::Result<BTreeSet<Version>> {
     let written = node.text("a range")?;
     let range: VersionSpecifiers =
@@ -254,7 +255,10 @@ fn releases(
     for target in targets {
         let family = context.targets.get(target).and_then(|target| target.family.as_deref());
         let filled = |index: &Index| {
-            Some(Index { url: crate::domain::plan::fill(&index.url, target, family).ok()?, ..*index })
+            Some(Index {
+                url: crate::domain::plan::fill(&index.url, target.as_str(), family).ok()?,
+                ..*index
+            })
         };
         indexes.extend(options.index.as_ref().map_or(Some(None), |index| filled(index).map(Some)));
     }

@@ -27,7 +27,7 @@ pub fn axis(node: Node, context: &Context) -> Parsed<Axis> {
             .hint("add [probes.canonical] with builtin = \"genesis\""));
     }
     Ok(Axis {
-        name: "probe".to_owned(),
+        name: "probe".into(),
         kind: AxisKind::Probe,
         listed: values.len(),
         values,

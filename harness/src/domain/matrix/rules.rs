@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use pep440_rs::{Version, VersionSpecifiers};
 
 use super::node::{Node, Parsed, closest, suggestion};
-use super::settings::HOST;
+use crate::domain::names::{AxisName, Kind, Target};
+
 use super::settings::ROCM_SETUP;
 use super::{Axis, Point, Settings, Value, find_axis};
 use crate::domain::knowledge::targets::is_target_name;
@@ -27,7 +28,7 @@ impl Condition {
         self.0.iter().all(|(axis, values)| values.contains(&point[*axis]))
     }
 
-    pub fn labels(&self, axes: &[Axis]) -> BTreeMap<String, Vec<String>> {
+    pub fn labels(&self, axes: &[Axis]) -> BTreeMap<AxisName, Vec<String>> {
         let named = |(axis, values): (&usize, &BTreeSet<usize>)| {
             let axis = &axes[*axis];
             (axis.name.clone(), values.iter().map(|value| axis.values[*value].label.clone()).collect())
@@ -44,7 +45,7 @@ impl Condition {
 #[derive(Clone, Debug)]
 pub struct Expectation {
     pub when: Condition,
-    pub kind: Option<String>,
+    pub kind: Option<Kind>,
     pub error: Option<String>,
     pub reason: String,
 }
@@ -53,7 +54,7 @@ impl Expectation {
     /// Whether a failure is the one that this rule foresees.
     pub fn foresees(&self, result: &CellResult) -> bool {
         let has_text = |part: &String| result.error.as_ref().is_some_and(|error| error.contains(part));
-        result.verdict.is_failure()
+        result.is_bad()
             && self.kind.as_ref().is_none_or(|kind| result.kind.as_ref() == Some(kind))
             && self.error.as_ref().is_none_or(has_text)
     }
@@ -86,7 +87,7 @@ impl Axis {
         let any_case = self.kind != AxisKind::Env || text.eq_ignore_ascii_case(crate::domain::model::UNSET);
         let named = |value: &Value| {
             (any_case && value.label.eq_ignore_ascii_case(text))
-                || (value.from_host && text.eq_ignore_ascii_case(HOST))
+                || (value.from_host && text.eq_ignore_ascii_case(Target::Installed.as_str()))
                 || value.version.as_ref().is_some_and(|own| {
                     Some(own) == version.as_ref() || range.as_ref().is_some_and(|range| range.contains(own))
                 })
@@ -160,14 +161,14 @@ pub fn expectation(node: Node, axes: &[Axis]) -> Parsed<Expectation> {
 }
 
 /// A kind that no rule has may be in a rules file elsewhere, unless it is nearly a known one.
-fn kind(node: Node) -> Parsed<String> {
+fn kind(node: Node) -> Parsed<Kind> {
     let kind = node.text("`kind`")?.to_ascii_lowercase();
     let rules = crate::domain::diagnosis::Rules::load(&[])?;
     match closest(&kind, rules.kind_names().into_iter()) {
         Some(near) if near != kind => {
             Err(node.error(&format!("there is no kind `{kind}`")).hint(format!("did you mean `{near}`?")))
         }
-        _ => Ok(kind),
+        _ => Ok(kind.into()),
     }
 }
 

@@ -13,7 +13,7 @@ use crate::util::secrets;
 pub const ROCM_SETUP: &str = "rocm-setup";
 pub const CARRIED_KEYS: [&str; 6] = ["env", "setup", ROCM_SETUP, "apt", "requirements", "container"];
 pub const IMAGE_KEYS: [&str; 4] = ["name", "dockerfile", "context", "build-args"];
-pub const HOST: &str = "host";
+const HOST: &str = "host";
 
 pub fn carried(table: &Table, context: &Context) -> Parsed<Settings> {
     let mut env = BTreeMap::new();
@@ -79,7 +79,7 @@ pub fn image_named(node: Node) -> Parsed<(String, ImageSpec)> {
         let hint = "write it as `docker pull` takes it, such as \"rocm/dev-ubuntu-24.04:7.2.4-complete\"";
         return Err(node.error("this is not an image's name").hint(hint));
     }
-    Ok((name.clone(), ImageSpec::Named(name)))
+    Ok((name.clone(), ImageSpec::Named(name.into())))
 }
 
 /// The image that a table's `IMAGE_KEYS` describe, with its default label.

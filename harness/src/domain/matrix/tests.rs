@@ -22,7 +22,7 @@ impl Lookup for Fixed {
             .into())
     }
 
-    fn host_targets(&self) -> anyhow::Result<Vec<String>> {
+    fn host_targets(&self) -> anyhow::Result<Vec<Target>> {
         Ok(vec!["gfx1100".into(), "gfx1100".into(), "gfx1036".into()])
     }
 }

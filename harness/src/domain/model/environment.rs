@@ -1,5 +1,6 @@
 //! An environment: an image, a Python and the exact files installed over them.
 
+use crate::domain::names::{ImageRef, Kind};
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -64,7 +65,7 @@ impl Environment {
 #[serde(rename_all = "lowercase")]
 pub enum Unresolved {
     /// The packages do not go together, so a replay is `uninstallable` too.
-    Refused { stage: String, kind: Option<String>, log: String },
+    Refused { stage: String, kind: Option<Kind>, log: String },
     /// The cell was skipped or ended in `error`, for this reason.
     Unknown(String),
 }
@@ -79,7 +80,7 @@ impl From<Unresolved> for Environment {
 #[serde(default)]
 pub struct Image {
     /// The reference as written, or the tag given to a build.
-    pub name: String,
+    pub name: ImageRef,
     pub id: String,
     /// `repository@sha256:…`, for an image that came from a registry.
     pub digest: Option<String>,
@@ -94,6 +95,10 @@ pub struct Image {
 }
 
 impl Image {
+    /// What another engine can pull.
+    pub fn by_digest_or_name(&self) -> ImageRef {
+        self.digest.as_deref().map_or_else(|| self.name.clone(), ImageRef::from)
+    }
     /// Older records have no `content`.
     pub fn is_same_as(&self, other: &Image) -> bool {
         match (&self.content, &other.content) {

@@ -1,5 +1,6 @@
 //! The facts about a machine that no container can vary.
 
+use crate::domain::gpu::Gpu;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,32 +35,10 @@ impl Host {
             ("GPU", each(used, |gpu| gpu.product.clone())),
             ("virtual function", each(used, |gpu| gpu.virtual_function.map(|is| is.to_string()))),
             ("partition", each(used, |gpu| Some(gpu.partition.to_string()))),
-            ("GPUs installed", each(&self.gpus, |gpu| Some(gpu.target.clone()))),
+            ("GPUs installed", each(&self.gpus, |gpu| Some(gpu.target.to_string()))),
             ("system", self.os.clone()),
             ("architecture", self.arch.clone()),
             ("engine", self.engine.clone()),
         ]
     }
-}
-
-/// One KFD node: a whole GPU, or a partition of one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Gpu {
-    pub target: String,
-    pub product: Option<String>,
-    pub node: u32,
-    /// The position among the GPUs that the runtime can open, as `ROCR_VISIBLE_DEVICES` counts.
-    pub index: u32,
-    /// N in `/dev/dri/renderDN`.
-    pub render_minor: u32,
-    /// In hex. Partitions of one GPU share it.
-    pub unique_id: Option<String>,
-    pub firmware: Option<String>,
-    pub integrated: bool,
-    pub partition: bool,
-    /// Null where it could not be told.
-    pub virtual_function: Option<bool>,
-    /// True unless it came from the kernel's own topology.
-    pub simulated: bool,
 }

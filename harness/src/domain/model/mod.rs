@@ -15,9 +15,7 @@ pub use result::*;
 pub use search::*;
 
 /// A cell's value on each axis, by label.
-pub type Axes = std::collections::BTreeMap<String, String>;
+pub type Axes = std::collections::BTreeMap<super::names::AxisName, String>;
 
-/// The gfx value of a cell that needs no GPU.
-pub const CPU: &str = "cpu";
 /// The label of a variable that is absent.
 pub const UNSET: &str = "unset";

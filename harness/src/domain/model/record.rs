@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{CellResult, Environment, Evidence, Host, Search, Verdict};
+use crate::domain::names::{AxisName, CellId, Signature};
 
 /// The version of `results.json`.
 pub const RESULTS_SCHEMA: u32 = 1;
@@ -44,7 +45,7 @@ pub struct RunInfo {
     pub harness_version: String,
     pub axes: Vec<AxisInfo>,
     /// The cells that each `[[exclude]]` rule drops: axis, then the values that match.
-    pub excluded: Vec<BTreeMap<String, Vec<String>>>,
+    pub excluded: Vec<BTreeMap<AxisName, Vec<String>>>,
     /// The size of the whole product; more than `cells` holds after `--only` or `--strength`.
     pub matrix_cells: f64,
     pub strength: Option<usize>,
@@ -70,7 +71,7 @@ pub struct Shard {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AxisInfo {
-    pub name: String,
+    pub name: AxisName,
     pub kind: AxisKind,
     /// On an ordered axis, oldest first.
     pub values: Vec<String>,
@@ -96,9 +97,9 @@ pub enum AxisKind {
 pub struct History {
     /// When each run started, oldest first.
     pub runs: Vec<Timestamp>,
-    pub signatures: Vec<String>,
+    pub signatures: Vec<Signature>,
     /// By cell id, oldest first. A run has one entry for each host that ran the cell.
-    pub cells: BTreeMap<String, Vec<PastResult>>,
+    pub cells: BTreeMap<CellId, Vec<PastResult>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

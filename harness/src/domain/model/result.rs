@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Axes, CPU, Gpu};
+use super::Axes;
+use crate::domain::gpu::Gpu;
+use crate::domain::names::{CellId, Kind, Signature, Target};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,6 +38,11 @@ impl Verdict {
         Verdict::Error,
     ];
 
+    /// A result's signature, from that of the line that matters.
+    pub fn sign(self, of_line: &str) -> Signature {
+        format!("{}: {of_line}", self.name()).into()
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Verdict::Pass => "pass",
@@ -48,20 +55,6 @@ impl Verdict {
             Verdict::Skipped => "skipped",
             Verdict::Error => "error",
         }
-    }
-
-    /// Whether the verdict says anything about the software.
-    pub fn is_conclusive(self) -> bool {
-        !matches!(self, Verdict::Skipped | Verdict::Error)
-    }
-
-    pub fn probe_ran(self) -> bool {
-        self.is_conclusive() && self != Verdict::Uninstallable
-    }
-
-    /// Whether the software is at fault.
-    pub fn is_failure(self) -> bool {
-        self.is_conclusive() && self != Verdict::Pass
     }
 }
 
@@ -76,7 +69,7 @@ pub enum Evidence {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CellResult {
-    pub id: String,
+    pub id: CellId,
     pub axes: Axes,
     pub verdict: Verdict,
     /// Null when nothing was observed, as for most skipped cells.
@@ -84,16 +77,16 @@ pub struct CellResult {
     /// Whether the probe opened a real GPU; null where the harness could not tell.
     pub gpu_used: Option<bool>,
     /// The true target that the cell ran on or asked for, or `cpu`.
-    pub gfx: String,
+    pub gfx: Target,
     /// The stage in which a cell that did not pass ended.
     pub stage: Option<String>,
     pub signal: Option<String>,
     pub exit_code: Option<i32>,
-    pub kind: Option<String>,
+    pub kind: Option<Kind>,
     /// The line that matters; for `skipped` and `error`, the reason.
     pub error: Option<String>,
     /// Equal for the same fault across versions. Every failure has one.
-    pub signature: Option<String>,
+    pub signature: Option<Signature>,
     /// The reason of the `[[expect]]` rule that foresaw this failure.
     pub expected: Option<String>,
     /// The reason of an `[[expect]]` rule that this cell no longer needs, since it passed.
@@ -149,7 +142,7 @@ pub struct CellResult {
 
 impl CellResult {
     pub fn wants_gpu(&self) -> bool {
-        self.gfx != CPU
+        self.gfx.is_gpu()
     }
 
     pub fn is_reported(&self) -> bool {
@@ -158,18 +151,6 @@ impl CellResult {
 
     pub fn is_simulated(&self) -> bool {
         self.evidence == Some(Evidence::Simulated)
-    }
-
-    pub fn is_unexpected_failure(&self) -> bool {
-        self.verdict.is_failure() && self.expected.is_none()
-    }
-
-    /// The only test by which anything may be shown as "works on this GPU".
-    pub fn works_on_gpu(&self) -> bool {
-        self.wants_gpu()
-            && self.verdict == Verdict::Pass
-            && self.evidence == Some(Evidence::Measured)
-            && self.gpu_used == Some(true)
     }
 }
 

@@ -1,30 +1,29 @@
 //! A finished `bisect` or `fix`, as the report shows it.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use super::{Axes, CellResult, Verdict};
+use crate::domain::names::{AxisName, CellId, Signature};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Search {
     /// The id of the failing cell that the search started from.
-    pub cell: String,
+    pub cell: CellId,
     pub bad: Axes,
     pub good: Option<Axes>,
     /// Other cells that regressed with this failure when the same inputs moved. They were not searched.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub alike: Vec<Axes>,
     /// The failure that was sought.
-    pub signature: Option<String>,
+    pub signature: Option<Signature>,
     pub error: Option<String>,
     /// The answer, or why there is none, in plain words.
     pub answer: String,
     /// What `bisect` found.
     pub culprits: Vec<Culprit>,
     /// What `fix` found: axis or variable, then its new value.
-    pub changes: BTreeMap<String, String>,
+    pub changes: Axes,
     /// Shell lines that apply `changes`.
     pub paste: Vec<String>,
     /// Host facts that differ between a passing and a failing host: suspects, not proof.
@@ -70,7 +69,7 @@ impl Search {
 /// An axis that is neither blamed nor cleared.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Companion {
-    pub axis: String,
+    pub axis: AxisName,
     pub good: String,
     pub bad: String,
     /// What its good value gives instead.
@@ -80,7 +79,7 @@ pub struct Companion {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Culprit {
-    pub axis: String,
+    pub axis: AxisName,
     pub good: String,
     pub bad: String,
     /// Values between the two that could not be judged. With any, the answer is a range.
@@ -91,7 +90,7 @@ pub struct Culprit {
     pub pulled_in_by: Vec<String>,
     /// The axes that it could only be changed with. At least one of them all is to blame.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub together_with: Vec<String>,
+    pub together_with: Vec<AxisName>,
     /// On an ordered axis: true if `good` fixed the failure, false if `bad` brought it. Only the
     /// answer's words keep it.
     #[serde(skip)]
@@ -107,7 +106,7 @@ pub struct Suspect {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SearchStep {
-    pub cell: String,
+    pub cell: CellId,
     pub axes: Axes,
     pub outcome: StepOutcome,
     pub verdict: Verdict,

@@ -5,9 +5,9 @@ pub mod shard;
 
 use std::collections::HashSet;
 
-use crate::domain::knowledge::targets::is_target_name;
 use crate::domain::matrix::{Condition, Matrix, Point};
-use crate::domain::model::{Axes, AxisKind, CPU, UNSET};
+use crate::domain::model::{Axes, AxisKind, UNSET};
+use crate::domain::names::{CellId, Target};
 use crate::domain::spec::{CellSpec, EnvironmentSpec};
 use crate::domain::template;
 use crate::util::error::BadInput;
@@ -100,11 +100,11 @@ pub fn labels<'a>(matrix: &'a Matrix, point: &'a [usize]) -> impl Iterator<Item 
 }
 
 pub fn axes(matrix: &Matrix, point: &[usize]) -> Axes {
-    labels(matrix, point).map(|(axis, label)| (axis.to_owned(), label.to_owned())).collect()
+    labels(matrix, point).map(|(axis, label)| (axis.into(), label.to_owned())).collect()
 }
 
 /// Depends on the labels alone, in any order. A new variable that is `unset` changes no id.
-pub fn id(matrix: &Matrix, point: &[usize]) -> String {
+pub fn id(matrix: &Matrix, point: &[usize]) -> CellId {
     let counts = |(axis, (_, label)): &(&crate::domain::matrix::Axis, (&str, &str))| {
         axis.kind != AxisKind::Env || *label != UNSET
     };
@@ -112,14 +112,14 @@ pub fn id(matrix: &Matrix, point: &[usize]) -> String {
 }
 
 /// The same id, for a cell whose matrix is not at hand.
-pub fn id_of_axes(axes: &Axes, is_variable: impl Fn(&str) -> bool) -> String {
+pub fn id_of_axes(axes: &Axes, is_variable: impl Fn(&str) -> bool) -> CellId {
     let pairs = axes.iter().map(|(axis, label)| (axis.as_str(), label.as_str()));
     id_of_pairs(pairs.filter(|(axis, label)| *label != UNSET || !is_variable(axis)).collect())
 }
 
-fn id_of_pairs(mut pairs: Vec<(&str, &str)>) -> String {
+fn id_of_pairs(mut pairs: Vec<(&str, &str)>) -> CellId {
     pairs.sort_unstable();
-    crate::util::digest::digest(&pairs, ID_DIGITS)
+    crate::util::digest::digest(&pairs, ID_DIGITS).into()
 }
 
 pub fn is_id(text: &str) -> bool {
@@ -146,7 +146,7 @@ pub fn spec(matrix: &Matrix, point: &[usize]) -> CellSpec {
     let mut cell = CellSpec {
         id: id(matrix, point),
         axes: axes(matrix, point),
-        gfx: CPU.to_owned(),
+        gfx: Target::Cpu,
         environment: EnvironmentSpec { install: matrix.install.clone(), ..Default::default() },
         container: matrix.container.clone(),
         timeout_seconds: matrix.timeout_seconds,
@@ -184,13 +184,13 @@ fn replace<T: Clone>(slot: &mut T, value: &Option<T>) {
 }
 
 fn fill_target(cell: &mut CellSpec, matrix: &Matrix) {
-    let family = matrix.families.get(&cell.gfx).map(String::as_str);
+    let family = matrix.families.get(cell.gfx.as_str()).map(String::as_str);
     let EnvironmentSpec { packages, install, setup, .. } = &mut cell.environment;
     let mut texts: Vec<&mut String> = setup.iter_mut().chain(cell.env.values_mut().flatten()).collect();
     texts.extend(install.requirements.iter_mut().chain(&mut install.index));
     texts.extend(install.extra_indexes.iter_mut().map(|index| &mut index.url));
     for package in packages.values_mut() {
-        if !is_target_name(&cell.gfx) {
+        if cell.gfx.gfx().is_none() {
             package.extras.retain(|extra| template::names(extra).is_empty());
         }
         texts.extend(package.extras.iter_mut().chain(package.index.as_mut().map(|index| &mut index.url)));
@@ -208,7 +208,7 @@ fn fill_target(cell: &mut CellSpec, matrix: &Matrix) {
         }
     }
     for text in texts.into_iter().filter(|text| text.contains("{{")) {
-        match fill(text, &cell.gfx, family) {
+        match fill(text, cell.gfx.as_str(), family) {
             Ok(filled) => *text = filled,
             Err(problem) => cell.impossible = Some(problem),
         }
@@ -218,11 +218,11 @@ fn fill_target(cell: &mut CellSpec, matrix: &Matrix) {
 /// Why the probe and the target cannot go together.
 fn mismatch(cell: &CellSpec) -> Option<String> {
     let is_hip = matches!(&cell.probe.program, crate::domain::spec::Program::Builtin(name) if name == "hip");
-    match (cell.wants_gpu(), cell.backend()) {
-        (true, CPU) => {
+    match (cell.wants_gpu(), cell.asks_for_cpu()) {
+        (true, true) => {
             Some(format!("the probe asks for the cpu backend, which says nothing about {}", cell.gfx))
         }
-        (false, CPU) if is_hip => Some("the hip probe needs a GPU, and this cell's gfx is cpu".to_owned()),
+        (false, true) if is_hip => Some("the hip probe needs a GPU, and this cell's gfx is cpu".to_owned()),
         _ => None,
     }
 }

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use crate::domain::matrix::{Matrix, Point};
 use crate::domain::model::Shard;
+use crate::domain::names::CellId;
 use crate::domain::plan;
 use crate::util::digest::digest;
 
@@ -42,7 +43,7 @@ impl Part {
     }
 
     pub fn describe(self, matrix: &Matrix, points: &[Point]) -> Shard {
-        let ids: Vec<String> = points.par_iter().map(|point| plan::id(matrix, point)).collect();
+        let ids: Vec<CellId> = points.par_iter().map(|point| plan::id(matrix, point)).collect();
         Shard { index: self.index, count: self.count, plan: digest(&ids, 16) }
     }
 }

@@ -1,19 +1,18 @@
 //! From what an engine observed to a verdict. Pure.
 
 use crate::domain::diagnosis::{Diagnosis, Rules, normalise};
-use crate::domain::model::{CellResult, DeviceUse, Evidence, Gpu, Verdict};
+use crate::domain::fault::{self, Fault};
+use crate::domain::gpu::{self, Reality};
+use crate::domain::model::{CellResult, DeviceUse, Evidence, Verdict};
+use crate::domain::names::Kind;
 use crate::domain::outcome::{End, Observation, Outcome, Refusal};
 use crate::domain::spec::{CellSpec, Program};
 
 /// The stage of a probe that announces none.
 const ONLY_STAGE: &str = "run";
-const NETWORK: &str = "network";
-const GPU_DENIED: &str = "kfd-permission";
-const LOW_DISK_BYTES: u64 = 64 << 20;
 
 /// `log` is read only for a cell that failed.
 pub fn judge(cell: &CellSpec, outcome: &Outcome, rules: &Rules, log: impl FnOnce() -> String) -> CellResult {
-    let simulated = outcome.gpus.iter().any(|gpu| gpu.simulated);
     let direct = outcome
         .environment
         .iter()
@@ -23,7 +22,7 @@ pub fn judge(cell: &CellSpec, outcome: &Outcome, rules: &Rules, log: impl FnOnce
         id: cell.id.clone(),
         axes: cell.axes.clone(),
         gfx: cell.gfx.clone(),
-        evidence: Some(if simulated { Evidence::Simulated } else { Evidence::Measured }),
+        evidence: Some(Reality::of(&outcome.gpus, None).evidence()),
         started: Some(outcome.started),
         gpus: outcome.gpus.clone(),
         versions: direct.map(|package| (package.name.clone(), package.version.clone())).collect(),
@@ -78,13 +77,13 @@ fn uninstallable(result: &mut CellResult, refusal: &Refusal, rules: &Rules) {
 
 fn blame(result: &mut CellResult, verdict: Verdict, diagnosis: Diagnosis) {
     result.verdict = verdict;
-    result.signature = Some(format!("{}: {}", verdict.name(), diagnosis.signature));
+    result.signature = Some(verdict.sign(&diagnosis.signature));
     result.kind = Some(diagnosis.kind);
     result.error = Some(diagnosis.error);
 }
 
-fn own_finding(kind: &str, error: &str) -> Diagnosis {
-    Diagnosis { kind: kind.to_owned(), error: error.to_owned(), signature: normalise(error) }
+fn own_finding(kind: Kind, error: &str) -> Diagnosis {
+    Diagnosis { kind, error: error.to_owned(), signature: normalise(error) }
 }
 
 fn ran(
@@ -104,9 +103,7 @@ fn ran(
     result.runtime = ending.runtime.clone();
     result.runtime.reported_gfx =
         said.facts.get("reported_gfx").cloned().or(result.runtime.reported_gfx.take());
-    if ending.runtime.device == Some(DeviceUse::StandIn) {
-        result.evidence = Some(Evidence::Simulated);
-    }
+    result.evidence = Some(Reality::of(&result.gpus, ending.runtime.device).evidence());
     result.gpu_used = gpu_used(result, cell);
 
     let unfinished = matches!(cell.probe.program, Program::Builtin(_)) && !said.done;
@@ -116,65 +113,41 @@ fn ran(
         return;
     }
     let log = log();
-    if ending.free_disk_bytes.is_some_and(|free| free < LOW_DISK_BYTES)
-        && log.contains("No space left on device")
-    {
-        return inconclusive(result, Verdict::Error, "the host's disk filled while the probe ran");
-    }
     let stage = said.stages.last().map_or(ONLY_STAGE, |stage| &stage.name);
     result.stage = Some(stage.to_owned());
     let (verdict, mut diagnosis) = if let Some(reason) = &ending.not_started {
-        (Verdict::Fail, own_finding(crate::domain::diagnosis::UNKNOWN, reason))
+        (Verdict::Fail, own_finding(Kind::UNKNOWN, reason))
     } else if ending.timed_out {
         let limit = humantime::format_duration(std::time::Duration::from_secs_f64(cell.timeout_seconds));
         let overran = Diagnosis {
-            signature: format!("in {stage}"),
-            ..own_finding("timeout", &format!("timed out after {limit} in {stage}"))
+            signature: format!("in {stage}").into(),
+            ..own_finding(Kind::TIMEOUT, &format!("timed out after {limit} in {stage}"))
         };
-        let named = rules.diagnose(&log).filter(|found| found.kind != crate::domain::diagnosis::UNKNOWN);
+        let named = rules.diagnose(&log).filter(|found| found.kind.is_named());
         (Verdict::Timeout, named.unwrap_or(overran))
     } else if ending.out_of_memory && ending.signal.as_deref() == Some("SIGKILL") {
-        (Verdict::Crash, own_finding("out-of-memory", "killed by SIGKILL: the cell ran out of memory"))
+        (Verdict::Crash, own_finding(Kind::OUT_OF_MEMORY, "killed by SIGKILL: the cell ran out of memory"))
     } else if ending.signal.is_some() {
         (Verdict::Crash, rules.diagnose_failure(&log, &ending.describe()))
     } else if let Some(line) = fallback {
         (
             Verdict::Fallback,
-            rules.reason_for_fallback(&log).unwrap_or_else(|| own_finding("cpu-fallback", &line)),
+            rules.reason_for_fallback(&log).unwrap_or_else(|| own_finding(Kind::CPU_FALLBACK, &line)),
         )
     } else if ending.exit_code == Some(0) && said.failure.is_none() {
         (
             Verdict::Fail,
-            own_finding(
-                crate::domain::diagnosis::UNKNOWN,
-                &format!("the probe exited in {stage}, before its checks were done"),
-            ),
+            own_finding(Kind::UNKNOWN, &format!("the probe exited in {stage}, before its checks were done")),
         )
     } else {
         (Verdict::Fail, rules.diagnose_failure(&log, &ending.describe()))
     };
-    if verdict == Verdict::Fail && diagnosis.kind == NETWORK {
-        let hint = if cell.container.network {
-            ""
-        } else {
-            "; in a container it has one only with `network = true`"
-        };
-        return inconclusive(
-            result,
-            Verdict::Error,
-            &format!("the probe's network failed{hint}: {}", diagnosis.error),
-        );
-    }
-    if cell.wants_gpu() && diagnosis.kind == GPU_DENIED {
-        return inconclusive(
-            result,
-            Verdict::Error,
-            &format!("the probe may not open its GPU: {}", diagnosis.error),
-        );
+    if let Fault::Surroundings(problem) = fault::of_probe(cell, (verdict, &diagnosis), ending, &log, rules) {
+        return inconclusive(result, Verdict::Error, &problem);
     }
     // With nothing in the log, only the ending and the stage tell two failures apart.
     if diagnosis.error == ending.describe() {
-        diagnosis.signature = format!("{} in {stage}", diagnosis.error);
+        diagnosis.signature = format!("{} in {stage}", diagnosis.error).into();
     }
     blame(result, verdict, diagnosis);
 }
@@ -182,7 +155,8 @@ fn ran(
 fn gpu_used(result: &CellResult, cell: &CellSpec) -> Option<bool> {
     let opened = result.runtime.device? == DeviceUse::Real && result.evidence == Some(Evidence::Measured);
     let mixed = result.gpus.iter().any(|gpu| gpu.target != cell.gfx);
-    let surely_its_own = !mixed || default_device(result).is_some_and(|gpu| gpu.target == cell.gfx);
+    let surely_its_own =
+        !mixed || gpu::visible(&result.gpus, &result.env).first().is_some_and(|gpu| gpu.target == cell.gfx);
     (!opened || surely_its_own).then_some(opened)
 }
 
@@ -196,37 +170,21 @@ fn may_have_strayed(result: &CellResult, cell: &CellSpec, outcome: &Outcome) -> 
     outside_rocm && of_host.chain(&result.gpus).any(|gpu| gpu.target != cell.gfx)
 }
 
-/// The GPU that is device 0 to a cell that sees several.
-fn default_device(result: &CellResult) -> Option<&Gpu> {
-    let mut visible: Vec<&Gpu> = result.gpus.iter().collect();
-    visible.sort_by_key(|gpu| gpu.index);
-    let value = |name: &str| result.env.get(name);
-    let filters =
-        [value("ROCR_VISIBLE_DEVICES"), value("HIP_VISIBLE_DEVICES").or(value("CUDA_VISIBLE_DEVICES"))];
-    for filter in filters.into_iter().flatten() {
-        visible = filter
-            .split(',')
-            .map_while(|number| visible.get(number.trim().parse::<usize>().ok()?).copied())
-            .collect();
-    }
-    visible.first().copied()
-}
-
 /// An override changes the name that the runtime reports, so then the name proves nothing.
 fn on_another_gpu(result: &CellResult, observation: &Observation) -> Option<String> {
     let reported = observation.said.facts.get("reported_gfx")?.split(':').next()?;
     let overridden = observation.ending.runtime.reported_gfx.is_some()
-        || result.env.keys().any(|name| name.starts_with("HSA_OVERRIDE_GFX_VERSION"));
-    (result.wants_gpu() && !overridden && reported != result.gfx)
+        || result.env.keys().any(|name| gpu::is_override(name));
+    (result.wants_gpu() && !overridden && reported != result.gfx.as_str())
         .then(|| format!("ran on {reported}, not on {}", result.gfx))
 }
 
 /// One result for a cell that was run several times. Attempts that say nothing are set aside.
 pub fn of_repeats(attempts: &[CellResult]) -> Option<CellResult> {
-    let conclusive = || attempts.iter().filter(|attempt| attempt.verdict.is_conclusive());
+    let conclusive = || attempts.iter().filter(|attempt| attempt.says_something());
     let failure = conclusive().find(|attempt| attempt.verdict.is_failure());
     // A pass stands only if every attempt had its say, and then as the weakest of them.
-    let errored = attempts.iter().find(|attempt| !attempt.verdict.is_conclusive());
+    let errored = attempts.iter().find(|attempt| !attempt.says_something());
     let mut result =
         failure.or(errored).or(attempts.iter().min_by_key(|attempt| attempt.works_on_gpu()))?.clone();
     if failure.is_some() && conclusive().any(|attempt| attempt.verdict == Verdict::Pass) {

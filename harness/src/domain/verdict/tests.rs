@@ -3,6 +3,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use super::*;
+use crate::domain::gpu::Gpu;
 use crate::domain::model::{Environment, Host, Image, Library, RuntimeFacts};
 use crate::domain::outcome::{Ending, ProbeOutput};
 use crate::domain::spec::Probe;

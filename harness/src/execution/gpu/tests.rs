@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::*;
-use crate::domain::model::Gpu;
+use crate::domain::gpu::Gpu;
 
 #[path = "../../../tests/support/topology.rs"]
 mod fixture;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::sysfs::{DRIVER_VERSION, NODES, PCI_DEVICES, PRODUCT_TABLES, Sysfs};
+use crate::domain::gpu::Gpu;
 use crate::domain::knowledge::targets::{Targets, name_from_kfd_version};
-use crate::domain::model::Gpu;
 
 /// PCI device ids of virtual functions, which are all that marks one inside a guest: MI25, V620, MI210, V710,
 /// MI300X, MI308X, MI325X, MI300X HF, MI350X and MI355X.
@@ -63,7 +63,7 @@ pub fn from_snapshot(sysfs: &Sysfs, simulated: bool) -> Discovery {
         let integrated = node.stated("cpu_cores_count").is_some()
             || targets.get(&target).is_some_and(|target| target.integrated);
         found.gpus.push(Gpu {
-            target,
+            target: target.into(),
             product: node.product(sysfs),
             node: node.number,
             index,
@@ -78,7 +78,7 @@ pub fn from_snapshot(sysfs: &Sysfs, simulated: bool) -> Discovery {
     }
 
     if found.kfd_group.is_none() && !found.gpus.is_empty() {
-        let targets: Vec<String> = found.gpus.drain(..).map(|gpu| gpu.target).collect();
+        let targets: Vec<String> = found.gpus.drain(..).map(|gpu| gpu.target.into()).collect();
         found.notes.push(format!("the kernel lists {}, but /dev/kfd is missing", targets.join(", ")));
     }
     if found.kfd_group.is_some() && nodes.is_empty() {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::bail;
 use serde::Deserialize;
 use serde_json::json;
 use url::Url;
@@ -14,7 +13,9 @@ use super::glue::Folders;
 use super::resolve::granted;
 use super::uploads::Moved;
 use super::{Attempt, Prepared, Site, tools, uv};
+use crate::domain::fault;
 use crate::domain::model::{Environment, Glue, Origin, Package};
+use crate::domain::names::Kind;
 use crate::domain::outcome::Refusal;
 use crate::domain::spec::{Source, requirement_name};
 use crate::domain::template;
@@ -53,7 +54,11 @@ impl Site<'_> {
                 }
                 _ => continue,
             };
-            return Ok(Err(Refusal::new("resolve", Some("no-wheel"), format!("error: {name} {problem}\n"))));
+            return Ok(Err(Refusal::new(
+                "resolve",
+                Some(Kind::NO_WHEEL),
+                format!("error: {name} {problem}\n"),
+            )));
         }
         let files: Vec<_> = packages
             .iter()
@@ -233,18 +238,15 @@ impl Site<'_> {
             Ok(())
         })?;
         let log = format!("$ {step}\n{}", String::from_utf8_lossy(&output));
-        match ending.exit_code {
-            Some(0) => Ok(Ok(())),
-            None => bail!("the set-up step `{step}` was stopped: {}", ending.describe()),
-            Some(_) if uv::is_our_fault(&log) => {
-                bail!("the set-up step `{step}` met a fault: {}", log.lines().last().unwrap_or_default())
-            }
-            Some(_) => Ok(Err(Refusal::new(
-                "setup",
-                Some("setup-failed"),
-                format!("{log}the set-up step failed: {}\n", ending.describe()),
-            ))),
+        if ending.exit_code == Some(0) {
+            return Ok(Ok(()));
         }
+        let fault = fault::of_step(step, &ending, &log);
+        super::refusal_or_error(
+            fault,
+            "setup",
+            format!("{log}the set-up step failed: {}\n", ending.describe()),
+        )
     }
 
     /// A step reaches the network as the installer does.

@@ -1,6 +1,7 @@
 //! Refuses a resolution in which something else stands in for a ROCm package. Pure.
 
 use crate::domain::model::{Origin, Package};
+use crate::domain::names::Kind;
 use crate::domain::outcome::Refusal;
 use crate::domain::spec::EnvironmentSpec;
 
@@ -29,7 +30,7 @@ pub fn check(spec: &EnvironmentSpec, packages: &[Package], torch_needs_cuda: boo
         |kind, message: String| Err(Refusal::new("resolve", Some(kind), format!("error: {message}\n")));
     if let Some(Package { name, version, .. }) = packages.iter().find(|package| is_placeholder(package)) {
         return refuse(
-            "placeholder-wheel",
+            Kind::PLACEHOLDER_WHEEL,
             format!("{name} {version} is a placeholder, not ROCm; name an index that has the real one"),
         );
     }
@@ -46,7 +47,7 @@ pub fn check(spec: &EnvironmentSpec, packages: &[Package], torch_needs_cuda: boo
             "torch {} is the CUDA build, not a ROCm one; give it an index such as pytorch-rocm7.2",
             torch.version
         );
-        return refuse("cuda-wheel", message);
+        return refuse(Kind::CUDA_WHEEL, message);
     }
     Ok(())
 }
@@ -55,7 +56,7 @@ pub fn check(spec: &EnvironmentSpec, packages: &[Package], torch_needs_cuda: boo
 mod tests {
     use super::*;
 
-    fn refused(needs_rocm: bool, name: &str, version: &str) -> Option<String> {
+    fn refused(needs_rocm: bool, name: &str, version: &str) -> Option<Kind> {
         let package = Package { name: name.into(), version: version.into(), ..Default::default() };
         check(&EnvironmentSpec { needs_rocm, ..Default::default() }, &[package], false).err()?.kind
     }

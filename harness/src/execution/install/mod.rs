@@ -23,6 +23,7 @@ use anyhow::Result;
 
 use self::builder::{Builder, Python};
 pub use self::uv::{VERSION as UV_VERSION, WHEELS as UV_WHEELS};
+use crate::domain::fault::Fault;
 use crate::domain::model::{Environment, Image, Package};
 use crate::domain::outcome::Refusal;
 use crate::domain::spec::{EnvironmentSpec, Source};
@@ -52,6 +53,13 @@ pub struct Prepared {
 
 /// `Err` is a fault of the harness, engine or network; a refusal is a finding.
 pub type Attempt<T> = Result<Result<T, Refusal>>;
+
+fn refusal_or_error<T>(fault: Fault, stage: &str, log: String) -> Attempt<T> {
+    match fault {
+        Fault::Software(kind) => Ok(Err(Refusal::new(stage, kind, log))),
+        Fault::Surroundings(problem) => Err(anyhow::anyhow!(problem)),
+    }
+}
 
 /// Makes environments on one runtime.
 pub struct Provisioner {

@@ -15,9 +15,7 @@ const MISFITS: [&str; 2] = ["is not compatible with", "incompatible with the cur
 /// The end of a cell whose lock has no packages.
 pub fn unresolved(why: &Unresolved) -> Attempt<Prepared> {
     match why {
-        Unresolved::Refused { stage, kind, log } => {
-            Ok(Err(Refusal::new(stage, kind.as_deref(), log.clone())))
-        }
+        Unresolved::Refused { stage, kind, log } => Ok(Err(Refusal::new(stage, kind.clone(), log.clone()))),
         Unresolved::Unknown(reason) => bail!(
             "the lock has no packages for this cell, which was not resolved then: {reason}\n\
              hint: `gfxmatrix lock` resolves every cell, and needs no GPU"
@@ -41,7 +39,7 @@ impl Provisioner {
         let is_locked = |base: &Base| base.image.as_ref().is_some_and(|image| image.is_same_as(locked));
         if let Some(exact) = exact.filter(|_| self.runtime.system().contained) {
             // A registry may have dropped the digest of an image that the engine still has under its name.
-            let base = obtain(&ImageSpec::Named(exact.clone()))
+            let base = obtain(&ImageSpec::Named(exact.as_str().into()))
                 .or_else(|error| obtain(&spec.image).ok().filter(is_locked).ok_or(error))
                 .with_context(|| format!("cannot get {} as it was locked", locked.name))?;
             // Engines derive an id in different ways, so one digest can have two.

@@ -1,4 +1,4 @@
-//! uv itself: fetching the pinned release, running it, and telling whose fault a failure is.
+//! uv itself: fetching the pinned release, and running it.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -13,8 +13,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::builder::{Builder, Python, QUICK};
+use super::refusal_or_error;
 use super::{Attempt, Provisioner};
-use crate::domain::outcome::Refusal;
+use crate::domain::fault;
+
 use crate::domain::spec::{Index, Install};
 use crate::execution::index::{Client, PYPI};
 use crate::execution::runtime::local::cache_dir;
@@ -44,71 +46,16 @@ pub struct Ended {
     pub site_packages: Option<String>,
 }
 
-/// Signs that the machine or the network failed, whatever else the message says.
-const OUR_FAULTS: [&str; 25] = [
-    "Failed to fetch",
-    "Failed to download `",
-    "error sending request",
-    "Request failed after",
-    "HTTP status",
-    "could not be queried",
-    "valid authentication credentials",
-    "403 Forbidden",
-    "401 Unauthorized",
-    "the network was disabled",
-    "not found in the cache",
-    "failed to read directory",
-    "Git operation failed",
-    "Could not resolve host",
-    "Temporary failure in name resolution",
-    "Connection refused",
-    "Connection reset",
-    "urlopen error",
-    "CERTIFICATE_VERIFY_FAILED",
-    "timed out",
-    "Hash mismatch",
-    "No space left on device",
-    "Disk quota exceeded",
-    "Cannot allocate memory",
-    "SIGKILL",
-];
-const BROKEN_PACKAGE: [&str; 6] = [
-    "The build backend returned an error",
-    "The wheel is invalid",
-    "is not compatible with",
-    "incompatible with the current platform",
-    "Package metadata name",
-    "Failed to parse metadata",
-];
-
-pub fn is_our_fault(output: &str) -> bool {
-    OUR_FAULTS.iter().any(|sign| output.contains(sign))
-}
-
 impl Ended {
-    /// Only a failure that is known to be the packages' own is a refusal; any other is an error.
     pub fn judged(self, stage: &str) -> Attempt<Ended> {
-        let says = |signs: &[&str]| signs.iter().any(|sign| self.stderr.contains(sign));
-        let kind = match self.code {
+        let fault = match self.code {
             Some(0) => return Ok(Ok(self)),
             None => bail!("uv ran past the limit for installing\nhint: raise `timeout` under [install]"),
             Some(code) if code < 0 => bail!("uv was killed by signal {}", -code),
-            _ if is_our_fault(&self.stderr) => bail!("{}", one_line(&self.stderr)),
-            _ if says(&["No solution found"]) => None,
-            _ if says(&BROKEN_PACKAGE) => Some("build-failed"),
-            _ => bail!("{}", one_line(&self.stderr)),
+            Some(_) => fault::of_installer(&self.stderr),
         };
-        Ok(Err(Refusal::new(stage, kind, self.stderr)))
+        refusal_or_error(fault, stage, self.stderr)
     }
-}
-
-/// uv's error with its deepest cause, and its first hint.
-fn one_line(stderr: &str) -> String {
-    let lines: Vec<&str> = stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    let first = lines.iter().find_map(|line| line.strip_prefix("error: ")).or(lines.last().copied());
-    let cause = lines.iter().rev().find_map(|line| line.strip_prefix("cause: "));
-    let hint = lines.iter().find_map(|line| line.strip_prefix("hint: "));
-    [Some(first.unwrap_or("uv failed")), cause, hint].into_iter().flatten().collect::<Vec<_>>().join(": ")
 }
 
 pub fn run(
@@ -173,7 +120,7 @@ fn check_version(said: &str) -> Result<(), String> {
     match said.strip_prefix("uv ").and_then(|rest| rest.split_whitespace().next()?.parse::<Version>().ok()) {
         Some(version) if version >= oldest => Ok(()),
         Some(version) => Err(format!("is uv {version}, and gfxmatrix needs {oldest} or newer")),
-        None => Err(format!("does not run as uv where the cell runs: {}", one_line(said))),
+        None => Err(format!("does not run as uv where the cell runs: {}", fault::installer_error(said))),
     }
 }
 
@@ -237,7 +184,10 @@ pub fn other_python(
         say(&format!("fetching Python {wanted}"));
         let installed = uv(&["python", "install", "--no-bin", wanted])?;
         if installed.code != Some(0) {
-            bail!("Python {wanted} is not there and cannot be fetched: {}", one_line(&installed.stderr));
+            bail!(
+                "Python {wanted} is not there and cannot be fetched: {}",
+                fault::installer_error(&installed.stderr)
+            );
         }
         found = find()?;
     }

@@ -42,7 +42,7 @@ pub fn run(repro: &Repro) -> Vec<String> {
     flags.extend(container.pids.map(|count| format!("--pids-limit {count}")));
     flags.extend(repro.masked_variables().map(|name| format!("--env {}", quote(name))));
     if needs_devices(repro) {
-        lines.extend(find_render_node(&repro.cell.gfx));
+        lines.extend(find_render_node(repro.cell.gfx.as_str()));
         let render = if container.all_gpus { "/dev/dri" } else { "\"$node\"" };
         flags.push(format!("--device /dev/kfd --device {render} \\\n   "));
         flags.push(r#"--group-add "$(stat -c %g /dev/kfd)" --group-add "$(stat -c %g "$node")""#.to_owned());

@@ -135,7 +135,7 @@ impl Repro<'_> {
     fn base_image(&self) -> String {
         match &self.environment.image {
             Some(_) if self.own_image().is_some() => format!("{}-base", self.tag()),
-            Some(image) => image.digest.clone().unwrap_or_else(|| image.name.clone()),
+            Some(image) => image.by_digest_or_name().to_string(),
             None => self
                 .image_for_host
                 .map_or_else(|| format!("python:{}-slim-bookworm", self.minor_python()), str::to_owned),

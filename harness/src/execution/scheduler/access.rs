@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 use super::aftercare::{CHECK_SECONDS, PAUSE, name_of, only, recovery_time, run_unlogged, worker};
 use super::{Grant, Machine};
-use crate::domain::model::Gpu;
+use crate::domain::gpu::Gpu;
 use crate::domain::outcome::Observation;
 use crate::domain::spec::{CellSpec, Container, Probe, Program};
 use crate::execution::install::Prepared;

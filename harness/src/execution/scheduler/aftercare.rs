@@ -13,8 +13,9 @@ use super::access::{check_devices, fault_in};
 use super::gpus::Grant;
 use super::health::Witness;
 use super::{Job, Machine, probe};
-use crate::domain::diagnosis::Rules;
-use crate::domain::model::{DeviceUse, Gpu};
+use crate::domain::diagnosis::{Rules, Tag};
+use crate::domain::gpu::Gpu;
+use crate::domain::model::DeviceUse;
 use crate::domain::outcome::Observation;
 use crate::domain::spec::{CellSpec, Probe, Program};
 use crate::execution::install::{Prepared, tools};
@@ -25,7 +26,6 @@ const RECOVERY: Duration = Duration::from_secs(120);
 const RECOVERY_VARIABLE: &str = "GFXMATRIX_GPU_RECOVERY";
 pub const PAUSE: Duration = Duration::from_secs(1);
 pub const CHECK_SECONDS: f64 = 60.0;
-const HARMFUL_KINDS: [&str; 2] = ["gpu-hang", "gpu-memory-fault"];
 
 pub struct Aftercare<'a> {
     pub machine: &'a Machine,
@@ -229,7 +229,7 @@ fn may_have_harmed(observation: &Observation, log: &Path) -> bool {
     static RULES: LazyLock<Rules> = LazyLock::new(Rules::builtin);
     let tells_of_harm = || {
         let found = RULES.diagnose(&std::fs::read_to_string(log).unwrap_or_default());
-        found.is_some_and(|found| HARMFUL_KINDS.contains(&found.kind.as_str()))
+        found.is_some_and(|found| RULES.has_tag(&found.kind, Tag::HarmsGpu))
     };
     observation.ending.timed_out || observation.ending.stuck || (!ended_well(observation) && tells_of_harm())
 }

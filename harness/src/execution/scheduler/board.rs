@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Job;
-use crate::domain::model::CPU;
+use crate::domain::names::Target;
 use crate::domain::outcome::End;
 use crate::execution::install::Prepared;
 
@@ -33,7 +33,7 @@ enum Readiness {
 struct Group {
     jobs: VecDeque<Job>,
     environment: String,
-    target: String,
+    target: Target,
     /// By machine.
     readiness: Vec<Readiness>,
     /// The hosts that were lost while the probe ran. Such a group has one job.
@@ -48,7 +48,7 @@ struct Group {
 pub struct Seat {
     pub name: String,
     /// How many cells of each target it runs at once.
-    pub slots: HashMap<String, usize>,
+    pub slots: HashMap<Target, usize>,
     /// The environments that it has, from this run or an earlier one.
     pub environments: HashSet<String>,
     pub presence: Presence,
@@ -149,7 +149,7 @@ impl Board {
             let slots = |at: usize| self.seats[at].slots.get(&group.target).copied().unwrap_or(1);
             let all_slots: usize = self.holders(group).map(slots).sum();
             for at in self.holders(group) {
-                *rounds.entry((at, &*group.target)).or_default() +=
+                *rounds.entry((at, group.target.as_str())).or_default() +=
                     group.jobs.len() as f64 / all_slots as f64;
             }
         }
@@ -167,7 +167,8 @@ impl Board {
             return Some(position);
         }
         let backlogs = self.backlogs();
-        let backlog = |at: usize, group: &Group| backlogs.get(&(at, &*group.target)).copied().unwrap_or(0.0);
+        let backlog =
+            |at: usize, group: &Group| backlogs.get(&(at, group.target.as_str())).copied().unwrap_or(0.0);
         let wanted = || unprepared().filter(|(_, group)| backlog(at, group) < ROUNDS_IN_HAND);
         let is_new = |group: &Group| self.holders(group).next().is_none();
         let is_freest =
@@ -251,7 +252,7 @@ impl Board {
     }
 
     /// The first job that is ready on the machine and whose target is not among the `busy`.
-    pub fn offer(&self, at: usize, busy: &[String]) -> Option<(usize, Job)> {
+    pub fn offer(&self, at: usize, busy: &[Target]) -> Option<(usize, Job)> {
         // Suspects are kept apart, so that a cell that was merely beside the cause is cleared.
         let may_start = |group: &Group| group.strikes.is_empty() || !self.seats[at].has_suspect;
         let mut ready = self.open().filter(|(_, group)| {
@@ -262,14 +263,15 @@ impl Board {
         let first = ready.next()?;
         // A group that is under way has a container for its next job, so a new one is better spent elsewhere.
         let is_served = self.containers_of(first.1, at) > 0;
-        let unserved = is_served.then(|| ready.find(|(_, group)| group.target == CPU && group.running == 0));
+        let unserved =
+            is_served.then(|| ready.find(|(_, group)| group.target == Target::Cpu && group.running == 0));
         let (position, group) = unserved.flatten().unwrap_or(first);
         Some((position, group.jobs.front()?.clone()))
     }
 
     /// How many containers may be handed on to the group's waiting jobs.
     fn containers_of(&self, group: &Group, at: usize) -> usize {
-        if self.seats[at].reuses_containers && group.target == CPU { group.running } else { 0 }
+        if self.seats[at].reuses_containers && group.target == Target::Cpu { group.running } else { 0 }
     }
 
     pub fn has_container_for_each_job(&self, group: usize, at: usize) -> bool {
@@ -281,9 +283,9 @@ impl Board {
     }
 
     /// The job of this target that the machine would be offered after `skipped` others. It stays on the board.
-    pub fn upcoming(&self, at: usize, target: &str, skipped: usize) -> Option<(Job, Arc<Prepared>)> {
+    pub fn upcoming(&self, at: usize, target: &Target, skipped: usize) -> Option<(Job, Arc<Prepared>)> {
         let ready = self.open().filter_map(|(_, group)| match &group.readiness[at] {
-            Readiness::Ready(prepared) if group.target == target => Some((group, prepared)),
+            Readiness::Ready(prepared) if group.target == *target => Some((group, prepared)),
             _ => None,
         });
         let mut jobs = ready.flat_map(|(group, prepared)| group.jobs.iter().map(move |job| (job, prepared)));

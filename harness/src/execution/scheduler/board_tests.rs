@@ -11,7 +11,7 @@ fn board(machines: usize, sizes: &[usize]) -> Board {
         Board::new((0..machines).map(|at| Seat { name: format!("h{at}"), ..Default::default() }).collect());
     let environments = sizes.iter().enumerate().flat_map(|(at, size)| std::iter::repeat_n(at, *size));
     board.add(environments.enumerate().map(|(number, environment)| {
-        let mut cell = CellSpec { gfx: CPU.to_owned(), ..Default::default() };
+        let mut cell = CellSpec { gfx: Target::Cpu, ..Default::default() };
         cell.environment.setup = vec![environment.to_string()];
         (Job { number, cell: Arc::new(cell), ..Default::default() }, vec![true; machines])
     }));
@@ -88,8 +88,9 @@ fn looking_ahead_takes_no_job_and_sees_only_what_is_ready() {
     let mut board = board(1, &[1, 1, 1]);
     prepare(&mut board, 0);
     prepare(&mut board, 0);
-    let upcoming = |target, skipped| board.upcoming(0, target, skipped).map(|(job, _)| job.number);
-    assert_eq!([0, 1, 2].map(|skipped| upcoming(CPU, skipped)), [Some(0), Some(1), None]);
+    let upcoming =
+        |target: &str, skipped| board.upcoming(0, &target.into(), skipped).map(|(job, _)| job.number);
+    assert_eq!([0, 1, 2].map(|skipped| upcoming("cpu", skipped)), [Some(0), Some(1), None]);
     assert_eq!(upcoming("gfx1100", 0), None);
     assert_eq!(start(&mut board, 0).unwrap().job.number, 0);
 }

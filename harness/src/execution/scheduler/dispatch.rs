@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::Event;
 use super::board::Presence;
 use super::worker::Worker;
-use crate::domain::model::CPU;
+use crate::domain::names::Target;
 use crate::util::interrupt;
 
 /// Nothing tells us when another harness frees a GPU, or a host comes back.
@@ -110,12 +110,12 @@ fn start_cells<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load)
     let mut busy_targets = Vec::new();
     while load.cells.load(SeqCst) < machine.all_cells() + head_start && !interrupt::stopping() {
         if load.cpu_cells.load(SeqCst) >= machine.cpu_cells() + head_start {
-            busy_targets.push(CPU.to_owned());
+            busy_targets.push(Target::Cpu);
         }
         let Some((group, offered)) = worker.board().offer(worker.at, &busy_targets) else { return };
         let is_ahead = load.cpu_cells.load(SeqCst) >= machine.cpu_cells();
         if is_ahead && worker.board().has_container_for_each_job(group, worker.at) {
-            busy_targets.push(CPU.to_owned());
+            busy_targets.push(Target::Cpu);
             continue;
         }
         // With the board unlocked, since a remote host may be slow to answer.

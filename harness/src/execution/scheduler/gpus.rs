@@ -7,10 +7,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::health::Health;
-use crate::domain::model::Gpu;
+use crate::domain::gpu::{self, Gpu};
+use crate::domain::names::Target;
 use crate::domain::spec::CellSpec;
 use crate::execution::gpu::lease::Leases;
-use crate::execution::gpu::{self, Discovery};
+use crate::execution::gpu::{Discovery, discover};
 use crate::execution::runtime::Devices;
 use crate::execution::runtime::docker::Keeper;
 use crate::util::memo::Memo;
@@ -42,7 +43,7 @@ pub struct Grant {
 
 impl Gpus {
     /// This machine's GPUs, or with `simulated` targets those instead.
-    pub fn of_this_machine(simulated: &[String], cells_per_gpu: u32) -> Gpus {
+    pub fn of_this_machine(simulated: &[Target], cells_per_gpu: u32) -> Gpus {
         if !simulated.is_empty() {
             return Gpus::simulated(simulated, cells_per_gpu);
         }
@@ -50,13 +51,13 @@ impl Gpus {
             .filter(|root| !root.is_empty())
             .map_or("/".into(), PathBuf::from);
         let root = std::path::absolute(&root).unwrap_or(root);
-        Gpus { found: gpu::discover(&root), root: Some(root), ..Gpus::simulated(&[], cells_per_gpu) }
+        Gpus { found: discover(&root), root: Some(root), ..Gpus::simulated(&[], cells_per_gpu) }
     }
 
-    pub fn simulated(targets: &[String], cells_per_gpu: u32) -> Gpus {
+    pub fn simulated(targets: &[Target], cells_per_gpu: u32) -> Gpus {
         // Far from any real render node, so that a simulation never holds up a real GPU.
         const FIRST_MINOR: u32 = 1 << 20;
-        let gpu = |(index, target): (u32, &String)| Gpu {
+        let gpu = |(index, target): (u32, &Target)| Gpu {
             target: target.clone(),
             node: index + 1,
             index,
@@ -79,7 +80,7 @@ impl Gpus {
     }
 
     /// Each host's simulated GPUs are its own.
-    pub fn simulated_on(host: &str, targets: &[String], cells_per_gpu: u32) -> Gpus {
+    pub fn simulated_on(host: &str, targets: &[Target], cells_per_gpu: u32) -> Gpus {
         let mut folder = Leases::default_dir().components().as_path().as_os_str().to_owned();
         folder.push(format!("-{}", crate::util::digest::digest(&host, 12)));
         Gpus { leases: Leases::new(folder.into()), ..Gpus::simulated(targets, cells_per_gpu) }
@@ -107,11 +108,11 @@ impl Gpus {
         &self.found
     }
 
-    pub fn of_target<'a>(&'a self, target: &'a str) -> impl Iterator<Item = &'a Gpu> {
-        self.found.gpus.iter().filter(move |gpu| gpu.target == target)
+    pub fn of_target<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = &'a Gpu> {
+        self.found.gpus.iter().filter(move |gpu| gpu.target == *target)
     }
 
-    pub fn why_lacking(&self, target: &str) -> String {
+    pub fn why_lacking(&self, target: &Target) -> String {
         let mut targets: Vec<&str> = self.found.gpus.iter().map(|gpu| gpu.target.as_str()).collect();
         targets.sort_unstable();
         targets.dedup();
@@ -119,7 +120,7 @@ impl Gpus {
             [] if self.found.wsl => {
                 "this host is WSL, whose /dev/dxg is not supported; use native Linux".to_owned()
             }
-            [] if target == "host" => "this host has no AMD GPU".to_owned(),
+            [] if *target == Target::Installed => "this host has no AMD GPU".to_owned(),
             [] => format!("no {target} GPU: this host has no AMD GPU"),
             _ => format!("no {target} GPU: this host has {}", targets.join(", ")),
         };
@@ -186,7 +187,6 @@ impl Gpus {
         contained: bool,
         env: &mut BTreeMap<String, Option<String>>,
     ) {
-        const FILTER: &str = "ROCR_VISIBLE_DEVICES";
         let may_see_all = self.found.gpus.is_empty() || (cell.wants_gpu() && cell.container.all_gpus);
         let sees_no_other = contained && (!self.passes_all || grant.gpus.is_empty() || may_see_all);
         if self.root.is_none() || sees_no_other || (may_see_all && !self.is_share) {
@@ -194,15 +194,15 @@ impl Gpus {
         }
         // In a container the granted GPU is number 0, and the cell's own filter counts from there.
         let keeps_it = env
-            .get(FILTER)
+            .get(gpu::ROCR_FILTER)
             .and_then(Option::as_ref)
-            .is_none_or(|own| own.split(',').next().map(str::trim) == Some("0"));
+            .is_none_or(|own| gpu::numbers_in(own).next() == Some(0));
         // A container counts only the GPUs that it was passed, which on a share are not all.
         let number = |gpu: &Gpu| match contained {
             true => self.found.gpus.iter().filter(|other| other.index < gpu.index).count().to_string(),
             false => gpu.index.to_string(),
         };
         let visible = grant.gpus.first().filter(|_| keeps_it).map_or(String::new(), number);
-        env.insert(FILTER.to_owned(), Some(visible));
+        env.insert(gpu::ROCR_FILTER.to_owned(), Some(visible));
     }
 }

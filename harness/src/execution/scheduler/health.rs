@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use crate::domain::model::Gpu;
+use crate::domain::gpu::Gpu;
 use crate::domain::spec::CellSpec;
 use crate::execution::install::Prepared;
 use crate::util::memo::locked;

@@ -12,7 +12,8 @@ use anyhow::{Context, Result};
 use super::board::{Board, Seat};
 use super::worker::{Shared, Worker};
 use super::{Engine, Event, Handle, Job, Machine, dispatch, placements};
-use crate::domain::model::{CPU, Host};
+use crate::domain::model::Host;
+use crate::domain::names::Target;
 use crate::domain::outcome::{End, Outcome};
 use crate::util::interrupt;
 use crate::util::memo::locked;
@@ -41,7 +42,7 @@ impl Pool {
     }
 
     fn seat(&self, machine: &Machine) -> Seat {
-        let mut slots = HashMap::from([(CPU.to_owned(), machine.cpu_cells())]);
+        let mut slots = HashMap::from([(Target::Cpu, machine.cpu_cells())]);
         for gpu in &machine.gpus.found().gpus {
             *slots.entry(gpu.target.clone()).or_default() += machine.gpus.cells_per_gpu as usize;
         }

@@ -7,7 +7,9 @@ use anyhow::{Context, Result, bail};
 use super::gpus::Grant;
 use super::log::Log;
 use super::{Job, Machine};
+use crate::domain::gpu;
 use crate::domain::model::Host;
+
 use crate::domain::outcome::Observation;
 use crate::domain::spec::{CellSpec, Container, Program};
 use crate::domain::template;
@@ -84,13 +86,12 @@ pub fn run_and_keep(
 ) -> Result<(Observation, Option<Process>)> {
     let task = Task { stay, ..task(machine, &job.cell, prepared, grant)? };
     let unwritable = || format!("cannot write {}", job.log.display());
-    let mut log = Log::create(&job.log, &machine.secrets, job.cell.backend() != crate::domain::model::CPU)
-        .with_context(unwritable)?;
+    let mut log =
+        Log::create(&job.log, &machine.secrets, !job.cell.asks_for_cpu()).with_context(unwritable)?;
     let ended =
         supervise::run_and_keep(process, &task, &mut |bytes| log.push(bytes).with_context(unwritable));
     let said = log.finish().with_context(unwritable);
-    let steers =
-        |name: &str| name.starts_with("HSA_OVERRIDE_GFX_VERSION") || name.ends_with("_VISIBLE_DEVICES");
+    let steers = |name: &str| gpu::is_override(name) || gpu::is_filter(name);
     let mut image_env = prepared.base.env.clone();
     image_env.retain(|name, _| job.cell.wants_gpu() && steers(name) && !job.cell.env.contains_key(name));
     let (ending, kept) = ended?;

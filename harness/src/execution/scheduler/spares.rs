@@ -6,7 +6,8 @@ use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::probe::Shape;
-use crate::domain::model::Gpu;
+use crate::domain::gpu::Gpu;
+use crate::domain::names::Target;
 use crate::execution::runtime::Process;
 use crate::util::memo::locked;
 
@@ -16,7 +17,7 @@ pub struct Spares(Mutex<HashMap<u32, Vec<Spare>>>);
 
 struct Spare {
     shape: Shape,
-    target: String,
+    target: Target,
     /// Closed, if it could not be started.
     process: Receiver<Process>,
 }

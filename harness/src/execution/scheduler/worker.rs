@@ -17,7 +17,7 @@ use super::probe::Shape;
 use super::spares::Spares;
 use super::turns::Turns;
 use super::{Event, Job, Machine, placements, probe};
-use crate::domain::model::Gpu;
+use crate::domain::gpu::Gpu;
 use crate::domain::outcome::{End, Ending, Outcome};
 use crate::execution::install::Prepared;
 use crate::execution::runtime::{Process, Unsuitable};

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use super::facts::OVERRIDE;
 use super::torch_builds::{self, Build, RECENT_INDEX, THEROCK};
 use super::{Report, known};
-use crate::domain::knowledge::targets::{Targets, crosses_generations, is_target_name};
+use crate::domain::knowledge::targets::{Targets, crosses_generations};
+use crate::domain::names::Target;
 
 const RECENT_IMAGE: &str = "rocm/dev-ubuntu-24.04:7.2.4-complete";
 /// Each variable that is varied doubles the cells.
@@ -27,7 +28,7 @@ struct Writer<'a> {
     draft: Draft,
     /// Cells that cannot exist, as pairs of keys and values.
     excluded: Vec<[(&'static str, String); 2]>,
-    gfx: Vec<String>,
+    gfx: Vec<Target>,
 }
 
 impl Draft {
@@ -131,8 +132,8 @@ impl Writer<'_> {
         } else {
             self.comment("The report speaks of no GPU. To try yours, add \"host\" and an image with ROCm:");
             self.comment(&format!("image = [\"{RECENT_IMAGE}\"]"));
-            self.gfx = vec!["cpu".to_owned()];
-            self.axis("gfx", self.gfx.clone());
+            self.gfx = vec![Target::Cpu];
+            self.axis("gfx", self.gfx.clone().into_iter().map(String::from));
         }
         self.cite("python");
         match report.facts.python.as_deref().and_then(known::major_minor) {
@@ -144,19 +145,19 @@ impl Writer<'_> {
 
     fn gpu_and_image(&mut self) {
         let report = self.report;
-        self.gfx.clone_from(&report.facts.gfx);
+        self.gfx = report.facts.gfx.iter().map(|name| name.as_str().into()).collect();
         self.gfx.sort_by_key(|name| self.targets.get(name).is_some_and(|target| target.integrated));
         self.gfx.clone().iter().for_each(|name| self.cite(&format!("gfx.{name}")));
         if self.gfx.is_empty() {
             self.comment("The report names no GPU; \"host\" is whichever this machine has.");
-            self.gfx.push("host".to_owned());
+            self.gfx.push(Target::Installed);
         } else {
             self.comment("Without that GPU its cells are skipped: add \"host\" to try your own.");
         }
         if report.probe != "hip" {
-            self.gfx.push("cpu".to_owned());
+            self.gfx.push(Target::Cpu);
         }
-        self.axis("gfx", self.gfx.clone());
+        self.axis("gfx", self.gfx.clone().into_iter().map(String::from));
 
         self.cite("rocm");
         let os = report.context.get("os").map_or("", String::as_str);
@@ -255,10 +256,12 @@ impl Writer<'_> {
             let (version, pre) = (quoted(&build.version), if build.pre { ", pre = true" } else { "" });
             self.line(&format!("  {{ version = {version}, index = {}{pre} }},", quoted(&build.index)));
             // TheRock's wheels are for one family of targets each.
-            let has_family = |name: &String| {
-                name == "host" || self.targets.get(name).is_some_and(|target| target.family.is_some())
+            let has_family = |name: &Target| {
+                *name == Target::Installed
+                    || self.targets.get(name).is_some_and(|target| target.family.is_some())
             };
-            let without: Vec<String> = self.gfx.iter().filter(|name| !has_family(name)).cloned().collect();
+            let without: Vec<String> =
+                self.gfx.iter().filter(|name| !has_family(name)).map(Target::to_string).collect();
             if build.index.starts_with(THEROCK) && !without.is_empty() {
                 self.excluded.push([("gfx", list(&without)), ("torch", version)]);
             }
@@ -313,9 +316,9 @@ impl Writer<'_> {
 
     /// Why the reporter's value must not be tried on the first GPU.
     fn danger_of(&self, name: &str, value: &str) -> Option<&'static str> {
-        match self.gfx[0].as_str() {
+        match &self.gfx[0] {
             _ if name != OVERRIDE => None,
-            "host" => Some("it can hang a GPU of another generation, and the report names no GPU"),
+            Target::Installed => Some("it can hang a GPU of another generation, and the report names no GPU"),
             target => {
                 crosses_generations(target, value).then_some("for another generation, so it can hang the GPU")
             }
@@ -328,9 +331,9 @@ impl Writer<'_> {
         overrides.dedup();
         for target in &self.gfx {
             let mut misfits = overrides.clone();
-            misfits.retain(|value| !is_target_name(target) || crosses_generations(target, value));
+            misfits.retain(|value| target.gfx().is_none() || crosses_generations(target, value));
             if !misfits.is_empty() {
-                self.excluded.push([("gfx", quoted(target)), (OVERRIDE, list(&misfits))]);
+                self.excluded.push([("gfx", quoted(target.as_str())), (OVERRIDE, list(&misfits))]);
             }
         }
     }

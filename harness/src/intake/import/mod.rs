@@ -37,8 +37,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::domain::diagnosis::Rules;
+use crate::domain::diagnosis::{Rules, Tag};
 use crate::domain::knowledge::targets::Targets;
+use crate::domain::model::Verdict;
+use crate::domain::names::{Kind, Signature};
 use crate::util::error::BadInput;
 use claims::Claims;
 pub use facts::{Facts, Source};
@@ -50,9 +52,9 @@ pub use scripts::Script;
 pub struct Report {
     pub facts: Facts,
     /// The failure that the report shows, if any.
-    pub kind: Option<String>,
+    pub kind: Option<Kind>,
     pub error: Option<String>,
-    pub signature: Option<String>,
+    pub signature: Option<Signature>,
     /// What else helps to read the report: `os`, `kernel`, `image`, `hip`, `julia`, `url`.
     pub context: BTreeMap<String, String>,
     /// The line behind each fact, by its path: `rocm`, `gfx.gfx1151`, `packages.torch`.
@@ -68,6 +70,9 @@ pub struct Report {
     /// Whether the text speaks of any GPU, GPU backend or part of ROCm.
     #[serde(skip)]
     pub involves_gpu: bool,
+    /// What the failure counts as. A pasted log seldom shows how the process ended, so its kind decides.
+    #[serde(skip)]
+    pub verdict: Verdict,
 }
 
 impl Report {
@@ -91,6 +96,9 @@ impl Report {
         }
         let mut report = Report { scripts, ..facts::settle(claims, &paste) };
         if let Some(diagnosis) = rules.diagnose(&paste.log()) {
+            let tagged = [(Tag::OnCpu, Verdict::Fallback), (Tag::Crashes, Verdict::Crash)];
+            let tagged = tagged.into_iter().find(|(tag, _)| rules.has_tag(&diagnosis.kind, *tag));
+            report.verdict = tagged.map_or(Verdict::Fail, |(_, verdict)| verdict);
             report.kind = Some(diagnosis.kind);
             report.error = Some(diagnosis.error);
             report.signature = Some(diagnosis.signature);
@@ -101,7 +109,7 @@ impl Report {
         report.involves_gpu =
             !report.facts.gfx.is_empty() || report.probe == "hip" || gpu_word.is_match(text);
         report.context.extend(issue.as_ref().and_then(|issue| Some(("url".to_owned(), issue.url.clone()?))));
-        report.questions.extend(questions::missing(&report));
+        report.questions.extend(questions::missing(&report, rules));
         report.questions.extend(issue.and_then(|issue| issue.doubt));
         Ok(report)
     }

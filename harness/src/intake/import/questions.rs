@@ -1,8 +1,9 @@
 //! What a maintainer still has to ask.
 
 use super::{Report, torch_builds};
+use crate::domain::diagnosis::{Rules, Tag};
 
-pub fn missing(report: &Report) -> Vec<String> {
+pub fn missing(report: &Report, rules: &Rules) -> Vec<String> {
     let facts = &report.facts;
     let uses_python = report.probe != "hip" || !facts.packages.is_empty();
     let lacks = |package: &str| !facts.packages.contains_key(package);
@@ -10,7 +11,7 @@ pub fn missing(report: &Report) -> Vec<String> {
     let asked_rocm = report.questions.iter().any(|question| question.contains("/opt/rocm/.info/version"));
     let vague_torch =
         facts.packages.get("torch").is_some_and(|version| !torch_builds::reported(version, None).exact);
-    let kind = report.kind.as_deref().unwrap_or_default();
+    let is_tagged = |tag| report.kind.as_ref().is_some_and(|kind| rules.has_tag(kind, tag));
     let questions = [
         (facts.gfx.is_empty(), "Which GPU is it? Please paste `rocminfo | grep -E 'Name:'`."),
         (
@@ -39,14 +40,17 @@ pub fn missing(report: &Report) -> Vec<String> {
             facts.env.is_empty(),
             "Are any GPU variables set? Please paste `env | grep -E '^(HSA|HIP|ROC|LD)'`.",
         ),
-        (kind.is_empty(), "What goes wrong? Please paste the whole output, from the command to the end."),
+        (
+            report.kind.is_none(),
+            "What goes wrong? Please paste the whole output, from the command to the end.",
+        ),
         (report.scripts.is_empty(), "What is the smallest script that shows it?"),
         (
-            matches!(kind, "gpu-hang" | "gpu-memory-fault" | "pcie-atomics"),
+            is_tagged(Tag::InKernelLog),
             "What does `sudo dmesg | grep -E 'amdgpu|kfd'` show after the failure?",
         ),
         (
-            matches!(kind, "kfd-permission" | "kfd-missing" | "no-gpu"),
+            is_tagged(Tag::DeviceAccess),
             "What does `id; ls -l /dev/kfd /dev/dri` show, and is this in a container?",
         ),
     ];

@@ -1,19 +1,15 @@
 //! The reporter's failure as a result, to be shown beside measured ones.
 
 use super::Report;
-use crate::domain::model::{CellResult, Evidence, Gpu, Host, Verdict};
+use crate::domain::gpu::Gpu;
+use crate::domain::model::{CellResult, Evidence, Host};
 use crate::domain::spec::CellSpec;
 
 impl Report {
     /// Null for a report that shows no failure: silence is no pass.
     pub fn result(&self, cell: &CellSpec) -> Option<CellResult> {
         let kind = self.kind.as_deref()?;
-        // A pasted log seldom shows how the process ended, so only the kind can say more than `fail`.
-        let verdict = match kind {
-            "cpu-fallback" => Verdict::Fallback,
-            "segfault-in-hip" => Verdict::Crash,
-            _ => Verdict::Fail,
-        };
+        let verdict = self.verdict;
         let rocm = self.facts.rocm.iter().map(|rocm| ("rocm".to_owned(), rocm.clone()));
         Some(CellResult {
             id: cell.id.clone(),
@@ -23,7 +19,7 @@ impl Report {
             evidence: Some(Evidence::Reported),
             kind: self.kind.clone(),
             error: self.error.clone(),
-            signature: Some(format!("{}: {}", verdict.name(), self.signature.as_deref().unwrap_or(kind))),
+            signature: Some(verdict.sign(self.signature.as_deref().unwrap_or(kind))),
             versions: self.facts.packages.clone(),
             env: self.facts.env.clone(),
             facts: rocm.chain(self.context.clone()).collect(),
@@ -45,6 +41,10 @@ impl Report {
     }
 
     fn gpus(&self) -> Vec<Gpu> {
-        self.facts.gfx.iter().map(|target| Gpu { target: target.clone(), ..Default::default() }).collect()
+        self.facts
+            .gfx
+            .iter()
+            .map(|target| Gpu { target: target.as_str().into(), ..Default::default() })
+            .collect()
     }
 }

@@ -67,13 +67,13 @@ impl<'a> EnvironmentScanner<'a> {
 /// The target whose code the cell's runtime would look for: under an override, not the GPU's own.
 pub fn sought_target(cell: &CellSpec) -> TargetId {
     let posed = cell.env.get(OVERRIDE).and_then(|value| name_from_override(value.as_ref()?));
-    TargetId::plain(posed.as_ref().unwrap_or(&cell.gfx))
+    TargetId::plain(posed.as_deref().unwrap_or(cell.gfx.as_str()))
 }
 
 /// A result's `static_support`: each library's status in words.
 pub fn static_support(scan: &Scan, cell: &CellSpec) -> BTreeMap<String, String> {
     let target = sought_target(cell);
-    let posing = if target.name == cell.gfx { String::new() } else { format!(" as {target}") };
+    let posing = if target.name == cell.gfx.as_str() { String::new() } else { format!(" as {target}") };
     let describe = |library: super::support::LibrarySupport| {
         let cure = library.overrides.first().map(|value| format!("{OVERRIDE}={value} finds code"));
         let notes = library.note.into_iter().chain(cure).map(|note| format!("; {note}"));

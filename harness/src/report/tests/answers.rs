@@ -94,7 +94,7 @@ fn only_a_cure_that_was_measured_makes_a_workaround() {
 
     let doubts: [fn(&mut RunRecord); 4] = [
         |record| record.searches[0].simulated = true,
-        |record| _ = record.searches[0].changes.insert("gfx".into(), CPU.into()),
+        |record| _ = record.searches[0].changes.insert("gfx".into(), "cpu".into()),
         |record| fail(&mut record.cells[1], Verdict::Fail, NO_SYMBOL),
         |record| record.searches[0].steps[1].cell = record.cells[2].id.clone(),
     ];

@@ -1,8 +1,12 @@
 //! Made-up runs for the tests and the benchmark.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 
+use crate::domain::gpu::Gpu;
 use crate::domain::model::*;
+use crate::domain::names::Target;
 use crate::util::digest::digest;
 
 pub const NO_BINARY: &str = "hipErrorNoBinaryForGpu: Unable to find code object for all current devices!";
@@ -16,7 +20,7 @@ pub fn axis(name: &str, kind: AxisKind, values: &[impl ToString]) -> AxisInfo {
 pub fn fail(cell: &mut CellResult, verdict: Verdict, error: &str) {
     cell.verdict = verdict;
     cell.error = Some(error.into());
-    cell.signature = Some(format!("signature of {error}"));
+    cell.signature = Some(format!("signature of {error}").into());
     cell.stage = Some("init".into());
     cell.signal = (verdict == Verdict::Crash).then(|| "SIGABRT".into());
     cell.stages.truncate(2);
@@ -38,26 +42,29 @@ pub fn run(axes: Vec<AxisInfo>, change: impl Fn(&mut CellResult)) -> RunRecord {
         cells.iter().flat_map(|cell| axis.values.iter().map(|value| with(cell, value).collect())).collect()
     };
     for values in axes.iter().fold(vec![Axes::new()], with_each) {
-        let of_kind = |kind| -> Axes {
+        let of_kind = |kind| -> BTreeMap<String, String> {
             let pairs = axes
                 .iter()
                 .filter(|axis| axis.kind == kind)
-                .map(|axis| (axis.name.clone(), values[&axis.name].clone()));
+                .map(|axis| (axis.name.to_string(), values[&axis.name].clone()));
             pairs.filter(|(_, value)| value != UNSET).collect()
         };
-        let (id, gfx) = (digest(&values, 10), values.get("gfx").cloned().unwrap_or(CPU.into()));
+        let (id, gfx) = (
+            digest(&values, 10).into(),
+            values.get("gfx").map_or(Target::Cpu, |label| label.as_str().into()),
+        );
         let (versions, key) = (of_kind(AxisKind::Package), digest(&of_kind(AxisKind::Package), 12));
         record.environments.entry(key.clone()).or_insert_with(|| environment(&versions));
         let stages = [("import", 1.42), ("init", 0.61), ("reduce", 0.3)];
         let mut cell = CellResult {
             verdict: Verdict::Pass,
             evidence: Some(Evidence::Measured),
-            gpu_used: Some(gfx != CPU),
+            gpu_used: Some(gfx != Target::Cpu),
             started: Some(started),
             seconds: 2.33,
             stages: stages.map(|(name, seconds)| Stage { name: name.into(), seconds }).into(),
             host: Some("h1".into()),
-            gpus: Vec::from_iter((gfx != CPU).then(|| Gpu { target: gfx.clone(), ..Gpu::default() })),
+            gpus: Vec::from_iter((gfx != Target::Cpu).then(|| Gpu { target: gfx.clone(), ..Gpu::default() })),
             environment: Some(key),
             versions,
             env: of_kind(AxisKind::Env),
@@ -91,7 +98,7 @@ pub fn run(axes: Vec<AxisInfo>, change: impl Fn(&mut CellResult)) -> RunRecord {
     record
 }
 
-fn environment(versions: &Axes) -> Environment {
+fn environment(versions: &BTreeMap<String, String>) -> Environment {
     let package = |name: &str, version: &str, direct| Package {
         name: name.into(),
         version: version.into(),
@@ -141,7 +148,7 @@ pub fn history(record: &RunRecord, nights: u32) -> History {
 
 pub fn on_cpu() -> RunRecord {
     let axes = vec![
-        axis("gfx", AxisKind::Gfx, &[CPU]),
+        axis("gfx", AxisKind::Gfx, &["cpu"]),
         axis("quadrants", AxisKind::Package, &["1.1.0", "1.3.0", "1.3.1", "1.3.3"]),
         axis("QD_ARCH", AxisKind::Env, &[UNSET, "cpu"]),
         axis("probe", AxisKind::Probe, &["reduction"]),
@@ -188,7 +195,9 @@ pub fn on_gpus() -> RunRecord {
     });
     let others: Vec<String> =
         targets.into_iter().filter(|target| *target != "gfx1031").map(String::from).collect();
-    record.cells.retain(|cell| cell.axes["HSA_OVERRIDE_GFX_VERSION"] == UNSET || !others.contains(&cell.gfx));
+    record.cells.retain(|cell| {
+        cell.axes["HSA_OVERRIDE_GFX_VERSION"] == UNSET || !others.contains(&cell.gfx.to_string())
+    });
     record.run.excluded =
         vec![[("gfx".into(), others), ("HSA_OVERRIDE_GFX_VERSION".into(), vec!["10.3.0".into()])].into()];
     record.cells.retain(|cell| cell.gfx != "gfx1100" || cell.axes["quadrants"] == "1.2.0");

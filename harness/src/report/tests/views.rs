@@ -31,7 +31,7 @@ fn only_a_measured_pass_that_opened_its_gpu_reads_as_working() {
     ];
     let mut looks = BTreeMap::new();
     for (gfx, gpu_used) in
-        [CPU, "gfx942"].into_iter().flat_map(|gfx| [None, Some(false), Some(true)].map(|used| (gfx, used)))
+        ["cpu", "gfx942"].into_iter().flat_map(|gfx| [None, Some(false), Some(true)].map(|used| (gfx, used)))
     {
         for (verdict, evidence) in
             Verdict::ALL.into_iter().flat_map(|verdict| evidences.map(|evidence| (verdict, evidence)))
@@ -79,8 +79,11 @@ fn a_folded_square_counts_each_status_and_what_was_not_run() {
 fn a_sample_of_an_astronomical_matrix_is_never_listed() {
     let mut record = on_cpu();
     for name in (0..100).map(|number| format!("V{number}")) {
-        record.cells.iter_mut().for_each(|cell| _ = cell.axes.insert(name.clone(), "0".into()));
-        record.run.excluded.push([(name.clone(), vec!["1".into()]), ("V99".into(), vec!["2".into()])].into());
+        record.cells.iter_mut().for_each(|cell| _ = cell.axes.insert(name.as_str().into(), "0".into()));
+        record
+            .run
+            .excluded
+            .push([(name.as_str().into(), vec!["1".into()]), ("V99".into(), vec!["2".into()])].into());
         record.run.axes.push(axis(&name, AxisKind::Env, &[0, 1, 2]));
     }
     record.run.matrix_cells = 8.0 * 3f64.powi(100);
@@ -99,7 +102,7 @@ proptest! {
     ) {
         let names = ["a", "b", "c"];
         let mut record = run(names.map(|name| axis(name, AxisKind::Custom, &[0, 1, 2])).into(), |_| {});
-        let term = |(&axis, value): (&usize, &usize)| (names[axis].to_owned(), vec![value.to_string()]);
+        let term = |(&axis, value): (&usize, &usize)| (names[axis].into(), vec![value.to_string()]);
         record.run.excluded = rules.iter().map(|rule| rule.iter().map(term).collect()).collect();
         let excluded = &record.run.excluded;
         record.cells.retain(|cell| !excluded.iter().any(|rule| rule.iter().all(|(axis, values)| values.contains(&cell.axes[axis]))));

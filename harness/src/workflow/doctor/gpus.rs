@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Check, Status};
-use crate::domain::model::Gpu;
+use crate::domain::gpu::Gpu;
 use crate::domain::outcome::Observation;
 use crate::domain::spec::CellSpec;
 use crate::execution::install::Prepared;

@@ -11,6 +11,7 @@ use serde::Serialize;
 pub use disk::of_folder as check_folder;
 pub use indexes::check as check_indexes;
 
+use crate::domain::names::Target;
 use crate::domain::spec::{CellSpec, EnvironmentSpec, ImageSpec};
 use crate::execution::install::Prepared;
 use crate::execution::scheduler::{Gpus, Machine};
@@ -61,7 +62,7 @@ pub fn check_machine(machine: &Machine, cells: &[CellSpec]) -> Vec<Check> {
     let mut checks =
         vec![Check::ok("engine", format!("{} on {}, {}", system.engine, system.os, system.arch))];
     let mut images: BTreeMap<String, CellSpec> = BTreeMap::new();
-    let bare = [CellSpec { gfx: crate::domain::model::CPU.to_owned(), ..Default::default() }];
+    let bare = [CellSpec { gfx: Target::Cpu, ..Default::default() }];
     for cell in if cells.is_empty() { &bare } else { cells } {
         // Building an image, or adding Python to one, would download.
         let as_it_is = !matches!(cell.environment.image, ImageSpec::Build(_))

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::places::Places;
 use crate::domain::matrix::Lookup;
 use crate::domain::model::{Environment, RunRecord, Unresolved, Verdict};
+use crate::domain::names::{CellId, Target};
 use crate::domain::spec::{CellSpec, Index, Install};
 use crate::util::digest::digest;
 use crate::util::error::BadInput;
@@ -33,7 +34,7 @@ pub struct Lock {
     matrix: String,
     answers: Answers,
     /// By cell id.
-    cells: BTreeMap<String, LockedCell>,
+    cells: BTreeMap<CellId, LockedCell>,
     environments: BTreeMap<String, Environment>,
 }
 
@@ -43,7 +44,7 @@ pub struct Answers {
     /// For each package that has a range.
     releases: BTreeMap<String, Vec<String>>,
     /// What `gfx = "host"` stood for.
-    host: Option<Vec<String>>,
+    host: Option<Vec<Target>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -199,7 +200,7 @@ impl Lookup for Asking<'_> {
         Ok(versions)
     }
 
-    fn host_targets(&self) -> Result<Vec<String>> {
+    fn host_targets(&self) -> Result<Vec<Target>> {
         match self.lock {
             Some(lock) => lock.answers.host.clone().ok_or_else(|| lacking("the GPUs that `host` stands for")),
             None => Ok(self.notes.borrow_mut().host.insert(self.world.host_targets()?).clone()),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::vet::name_of;
 use crate::domain::model::{AxisInfo, CellResult, Evidence, RunInfo, RunRecord, Shard, Verdict};
+use crate::domain::names::CellId;
 use crate::domain::verdict;
 use crate::util::digest::digest;
 
@@ -15,7 +16,7 @@ const MAX_LISTED_SHARDS: usize = 20;
 pub fn join(records: Vec<RunRecord>) -> RunRecord {
     let infos: Vec<&RunInfo> = records.iter().map(|record| &record.run).collect();
     let mut joined = RunRecord { run: join_infos(&infos), ..Default::default() };
-    let mut by_cell: BTreeMap<String, Vec<CellResult>> = BTreeMap::new();
+    let mut by_cell: BTreeMap<CellId, Vec<CellResult>> = BTreeMap::new();
     let mut searches = HashSet::new();
     for record in records {
         record.cells.into_iter().for_each(|cell| by_cell.entry(cell.id.clone()).or_default().push(cell));
@@ -34,7 +35,7 @@ pub fn join(records: Vec<RunRecord>) -> RunRecord {
 fn worth_keeping(mut results: Vec<CellResult>) -> Vec<CellResult> {
     results.sort_by_key(|result| result.started);
     let (conclusive, mut rest): (Vec<_>, Vec<_>) =
-        results.into_iter().partition(|result| result.verdict.is_conclusive());
+        results.into_iter().partition(|result| result.says_something());
     let mut by_setting: BTreeMap<_, Vec<CellResult>> = BTreeMap::new();
     for result in conclusive {
         let setting = (result.host.clone(), result.environment.clone(), result.evidence);

@@ -71,8 +71,8 @@ fn check(RunRecord { run, cells, searches, .. }: &RunRecord) -> Result<(), BadIn
     within("results", cells.len() + searches.len(), MAX_RESULTS)?;
     let axes = cells.iter().map(|cell| cell.axes.len()).chain([run.axes.len()]);
     within("axes", axes.max().unwrap_or(0), MAX_AXES)?;
-    let labels = cells.iter().flat_map(|cell| &cell.axes).flat_map(|(axis, value)| [axis, value]);
-    let names = labels.chain([&run.id, &run.matrix]).map(String::len);
+    let labels = cells.iter().flat_map(|cell| &cell.axes).flat_map(|(axis, value)| [axis.as_str(), value]);
+    let names = labels.chain([&*run.id, &run.matrix]).map(str::len);
     within("bytes in one name", names.max().unwrap_or(0), MAX_NAME_BYTES)?;
     if run.matrix.is_empty() {
         return Err(BadInput::new("names no matrix in `run.matrix`"));

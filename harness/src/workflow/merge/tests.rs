@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::{commands, join::join, read, vet::vet};
+use crate::domain::gpu::Gpu;
 use crate::domain::model::*;
 
 fn host(name: &str) -> Host {

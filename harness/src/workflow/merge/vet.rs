@@ -7,10 +7,12 @@ use serde::Serialize;
 
 use super::commands;
 use crate::domain::diagnosis::normalise;
-use crate::domain::knowledge::targets::is_target_name;
+use crate::domain::gpu::Reality;
+
 use crate::domain::model::{
-    Axes, AxisKind, CPU, CellResult, DeviceUse, Evidence, Host, RunInfo, RunRecord, Verdict,
+    Axes, AxisKind, CellResult, DeviceUse, Evidence, Host, RunInfo, RunRecord, Verdict,
 };
+use crate::domain::names::Target;
 use crate::domain::plan;
 use crate::report::Scrubber;
 use crate::store::document_key;
@@ -80,12 +82,11 @@ fn rekey<T: Serialize>(documents: &mut BTreeMap<String, T>) -> HashMap<String, S
 /// Only ever weakens a claim.
 fn hold_to_facts(cell: &mut CellResult, host: Option<&Host>) {
     // The table files a result by its axes, and the answers by its target.
-    if let Some(gfx) = cell.axes.get("gfx").filter(|gfx| *gfx == CPU || is_target_name(gfx)) {
-        cell.gfx.clone_from(gfx);
+    if let Some(target) = cell.axes.get("gfx").and_then(|label| Target::parse(label)) {
+        cell.gfx = target;
     }
     let of_host = || host.into_iter().flat_map(|host| &host.gpus).filter(|gpu| gpu.target == cell.gfx);
-    let simulated = cell.gpus.iter().chain(of_host()).any(|gpu| gpu.simulated)
-        || cell.runtime.device == Some(DeviceUse::StandIn);
+    let simulated = Reality::of(cell.gpus.iter().chain(of_host()), cell.runtime.device) != Reality::Real;
     if simulated && cell.evidence == Some(Evidence::Measured) {
         cell.evidence = Some(Evidence::Simulated);
     }
@@ -105,6 +106,6 @@ fn hold_to_facts(cell: &mut CellResult, host: Option<&Host>) {
         cell.signature = None;
     } else if cell.signature.is_none() {
         let error = normalise(cell.error.as_deref().unwrap_or_default());
-        cell.signature = Some(format!("{}: {error}", cell.verdict.name()));
+        cell.signature = Some(cell.verdict.sign(&error));
     }
 }

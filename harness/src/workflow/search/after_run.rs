@@ -9,7 +9,8 @@ use super::Searcher;
 use super::bisect::bisect_knowing;
 use super::cells::Cells;
 use super::regressed::{self, Explained};
-use crate::domain::model::{CellResult, RunRecord, Search, Verdict};
+use crate::domain::model::{CellResult, RunRecord, Search};
+use crate::domain::names::{CellId, Signature};
 use crate::domain::verdict;
 use crate::store::{Purpose, Run, Store};
 
@@ -33,7 +34,7 @@ pub fn explain_run(searcher: &Searcher, run: &Run) -> Result<Vec<Search>> {
 
     let all = Cells::new(searcher.matrix, &[], |_, _| true);
     let answered = record.searches.iter().filter(|search| search.has_answer());
-    let mut seen: HashSet<&Option<String>> = answered.map(|search| &search.signature).collect();
+    let mut seen: HashSet<&Option<Signature>> = answered.map(|search| &search.signature).collect();
     let unexpected =
         || record.cells.iter().filter(|cell| cell.is_unexpected_failure() && !flaky.contains(&cell.id));
     for failure in unexpected().filter(|cell| seen.insert(&cell.signature)).take(MAX_SEARCHES) {
@@ -75,7 +76,7 @@ fn nearest_to_a_pass<'r>(
 ) -> Option<&'r CellResult> {
     const MAX_COMPARED: usize = 300;
     let space = all.space();
-    let passes = cells.iter().filter(|cell| cell.verdict == Verdict::Pass);
+    let passes = cells.iter().filter(|cell| cell.is_good());
     let passes: Vec<_> = passes.filter_map(|cell| all.point_named(&cell.axes)).take(MAX_COMPARED).collect();
     let distance = |cell: &CellResult| {
         let point = all.point_named(&cell.axes)?;
@@ -114,10 +115,10 @@ pub fn with_searches<'r>(store: &Store, run: &Run, record: &'r RunRecord) -> Res
 
 /// Adds the steps that are cells of the matrix, and that the record lacks.
 fn add_cells(record: &mut RunRecord, mut steps: RunRecord) {
-    let present: HashSet<String> = record.cells.iter().map(|cell| cell.id.clone()).collect();
+    let present: HashSet<CellId> = record.cells.iter().map(|cell| cell.id.clone()).collect();
     for cell in each_once(&steps.cells) {
         // Only a cell of the matrix has a command to run it again.
-        if cell.verdict.is_conclusive() && cell.rerun.is_some() && !present.contains(&cell.id) {
+        if cell.says_something() && cell.rerun.is_some() && !present.contains(&cell.id) {
             record.hosts.extend(cell.host.as_ref().and_then(|key| steps.hosts.remove_entry(key)));
             record
                 .environments

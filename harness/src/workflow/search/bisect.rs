@@ -5,11 +5,12 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::cells::Cells;
-use super::trials::{Trials, avoids_gpu};
+use super::trials::Trials;
 use super::{Searcher, elsewhere, moved, words};
 use crate::domain::blame::{self, Edge, Finding, Point};
 use crate::domain::matrix::Axis;
-use crate::domain::model::{AxisKind, CPU, CellResult, Search, StepOutcome};
+use crate::domain::model::{AxisKind, CellResult, Search, StepOutcome};
+use crate::domain::names::{AxisName, Target};
 use crate::domain::plan;
 
 /// Finds the smallest change that turns `good` into `bad`, two cells of the matrix. With no `good`,
@@ -31,7 +32,7 @@ pub(super) fn bisect_knowing(
     };
     let (good_point, bad_point) = (good.map(|good| cells.point(good)), cells.point(bad));
     let mut trials = Trials::new(searcher, cells);
-    for result in known.iter().filter(|result| result.verdict.is_conclusive()) {
+    for result in known.iter().filter(|result| result.says_something()) {
         if let Some(point) = trials.cells.point_named(&result.axes) {
             trials.give(point, result);
         }
@@ -39,7 +40,7 @@ pub(super) fn bisect_knowing(
     let ends: Vec<Point> = [bad_point.clone()].into_iter().chain(good_point.clone()).collect();
     let first = trials.start(&ends)?;
     let given_pass = good_point.as_ref().and_then(|good| trials.result(good));
-    trials.may_avoid_gpu = given_pass.is_some_and(|pass| avoids_gpu(pass, &first));
+    trials.may_avoid_gpu = given_pass.is_some_and(|pass| pass.avoids_gpu_of(&first));
 
     // The same cell is nearer than any other, so its own stored results come first.
     let mut search = trials.begin_search();
@@ -82,11 +83,14 @@ pub(super) fn bisect_knowing(
 /// The cells whose pass would say something about `bad`: the same probe, and a GPU if it has one.
 fn comparable_cells<'a>(searcher: &'a Searcher, bad: &[usize]) -> Cells<'a> {
     let hosts = searcher.runner.engine.hosts();
-    let targets: Vec<&String> = hosts.iter().flat_map(|host| &host.gpus).map(|gpu| &gpu.target).collect();
+    let targets: Vec<&Target> = hosts.iter().flat_map(|host| &host.gpus).map(|gpu| &gpu.target).collect();
     let admits = |axis: &Axis, value: usize| match (axis.kind, &axis.values[value].label) {
         (AxisKind::Probe, _) => false,
         // An engine that lists no GPU may still reach some, as a cluster's does.
-        (AxisKind::Gfx, target) => target != CPU && (targets.is_empty() || targets.contains(&target)),
+        (AxisKind::Gfx, target) => {
+            let target = Target::from(target.as_str());
+            target.is_gpu() && (targets.is_empty() || targets.contains(&&target))
+        }
         _ => true,
     };
     Cells::new(searcher.matrix, &[bad], admits)
@@ -150,10 +154,10 @@ fn look_below(searcher: &Searcher, above: &Trials, edge: &Edge, search: &mut Sea
         match report.finding {
             Finding::Found(answer) if answer.culprits.iter().any(|edge| edge.axis >= named) => {
                 let replaced = words::culprit(&above.cells, edge);
-                let stays = |name: &String| {
+                let stays = |name: &AxisName| {
                     answer.culprits.iter().any(|edge| trials.cells.axes[edge.axis].name == *name)
                 };
-                let group = |name: &String| name == axis || replaced.together_with.contains(name);
+                let group = |name: &AxisName| name == axis || replaced.together_with.contains(name);
                 search.culprits.retain(|culprit| !group(&culprit.axis) || stays(&culprit.axis));
                 let culprits = answer.culprits.iter().filter(|edge| edge.axis >= named).cloned().collect();
                 words::add_answer(search, &trials.cells, &blame::Answer { culprits, ..answer });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::domain::blame::{self, Exclusion, Point, Space};
 use crate::domain::matrix::{self, Matrix};
 use crate::domain::model::{Axes, AxisKind, Environment, UNSET};
+use crate::domain::names::AxisName;
 use crate::domain::spec::{ImageSpec, PackageSpec, normalise_package};
 use crate::util::digest::digest;
 use crate::workflow::runner::Request;
@@ -34,7 +35,7 @@ pub struct Value {
 
 #[derive(Clone, Debug, Default)]
 pub struct Axis {
-    pub name: String,
+    pub name: AxisName,
     pub values: Vec<Value>,
     pub ordered: usize,
     /// For a package that the matrix does not name.
@@ -147,7 +148,7 @@ impl<'a> Cells<'a> {
         self.request(point, 0).cell.axes.clone()
     }
 
-    fn additions(&self, point: &[usize]) -> impl Iterator<Item = (&String, &Value)> {
+    fn additions(&self, point: &[usize]) -> impl Iterator<Item = (&AxisName, &Value)> {
         let values = self.axes.iter().zip(point).map(|(axis, &value)| (&axis.name, &axis.values[value]));
         values.filter(|(_, value)| !matches!(value.effect, Effect::Listed(_) | Effect::Nothing))
     }
@@ -176,7 +177,7 @@ impl<'a> Cells<'a> {
         let cell = Arc::make_mut(&mut request.cell);
         for (name, Value { label, effect }) in self.additions(point) {
             match effect.clone() {
-                Effect::Variable(value) => _ = cell.env.insert(name.clone(), value),
+                Effect::Variable(value) => _ = cell.env.insert(name.to_string(), value),
                 Effect::Package(spec) => _ = cell.environment.packages.insert(normalise_package(name), spec),
                 Effect::Image(image) => cell.environment.image = image,
                 Effect::InitOrder(order) => Arc::make_mut(&mut cell.probe).init_order = Some(order),
@@ -185,7 +186,7 @@ impl<'a> Cells<'a> {
                 Effect::Listed(_) | Effect::Nothing | Effect::Locked => {}
             }
             cell.axes.insert(name.clone(), label.clone());
-            cell.id = digest(&(&cell.id, name, label), cell.id.len());
+            cell.id = digest(&(&cell.id, name, label), cell.id.len()).into();
         }
         request
     }

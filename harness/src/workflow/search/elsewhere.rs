@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::regression::{Side, between};
-use super::trials::avoids_gpu;
 use super::{Searcher, moved};
-use crate::domain::model::{CellResult, Environment, Search, Suspect, Verdict};
+use crate::domain::difference::{self, Input, Move};
+use crate::domain::model::{CellResult, Search, Suspect, Verdict};
 use crate::domain::plan;
 
 pub const OUTSIDE: &str = "The same cell passes on one host and fails on another, so the cause is outside the \
@@ -20,7 +20,7 @@ pub fn compare(searcher: &Searcher, cell: &[usize], here: &CellResult, search: &
     if inside.is_empty() && hosts.is_empty() {
         return Ok(());
     }
-    if !inside.is_empty() && here.verdict.is_conclusive() {
+    if !inside.is_empty() && here.says_something() {
         between(searcher, cell, &good, &bad, &mut found)?;
     }
     if found.has_answer() {
@@ -58,16 +58,16 @@ fn contradiction(searcher: &Searcher, cell: &[usize], here: &CellResult) -> Resu
     let (store, spec) = (searcher.runner.store, plan::spec(searcher.matrix, cell));
     let results = store.newest_results_of(&searcher.matrix.name, &spec, searcher.runner.secrets)?;
     let sides = results.iter().map(|result| Side::stored(store, result)).collect::<Result<Vec<_>>>()?;
-    let own = here.verdict.is_conclusive().then(|| Side::stored(store, here)).transpose()?;
+    let own = here.says_something().then(|| Side::stored(store, here)).transpose()?;
     let firsts = own.as_ref().map_or(&sides[..], std::slice::from_ref);
     let pairs =
         firsts.iter().flat_map(|first| sides.iter().flat_map(move |other| [(first, other), (other, first)]));
     let contradicts = |(good, bad): &(&Side, &Side)| {
         let is_contained = |side: &Side| side.environment.as_ref().map(|found| found.image.is_some());
-        good.result.verdict == Verdict::Pass
+        good.result.is_good()
             && bad.result.verdict.is_failure()
             && !matches!(bad.result.verdict, Verdict::Flaky | Verdict::Uninstallable)
-            && !avoids_gpu(&good.result, &bad.result)
+            && !good.result.avoids_gpu_of(&bad.result)
             && good.result.is_simulated() == bad.result.is_simulated()
             && is_contained(good).zip(is_contained(bad)).is_none_or(|(good, bad)| good == bad)
             // A failure that this host no longer has is over.
@@ -80,38 +80,38 @@ fn contradiction(searcher: &Searcher, cell: &[usize], here: &CellResult) -> Resu
     Ok(nearest.map(|(good, bad)| (good.clone(), bad.clone())))
 }
 
-fn suspect(fact: &str, good: String, bad: String) -> Option<Suspect> {
-    let stated = |value: String| if value.is_empty() { "not stated".to_owned() } else { value };
-    (good != bad).then(|| Suspect { fact: fact.to_owned(), good: stated(good), bad: stated(bad) })
+impl From<Move> for Suspect {
+    fn from(Move { input, name, old, new }: Move) -> Suspect {
+        let absent = if input == Input::Package { "not installed" } else { "not stated" };
+        let [good, bad] = [old, new].map(|value| value.unwrap_or_else(|| absent.to_owned()));
+        Suspect { fact: name, good, bad }
+    }
 }
 
 /// The host facts that differ. There is at least one whenever the hosts have different names.
 pub fn host_suspects(good: &Side, bad: &Side) -> Vec<Suspect> {
-    let (Some(passing), Some(failing)) = (&good.host, &bad.host) else { return Vec::new() };
-    let facts = passing.facts(&good.result.gpus).into_iter().zip(failing.facts(&bad.result.gpus));
-    let suspects: Vec<Suspect> =
-        facts.filter_map(|((name, good), (_, bad))| suspect(name, good, bad)).collect();
-    if suspects.is_empty() {
-        return suspect("host", passing.name.clone(), failing.name.clone()).into_iter().collect();
+    let (names, facts): (Vec<_>, Vec<_>) = moves(good, bad, &[Input::Host]).partition(Move::is_host_name);
+    let names = names.into_iter().map(|name| Move { name: "host".to_owned(), ..name });
+    if facts.is_empty() {
+        names.map(Suspect::from).collect()
+    } else {
+        facts.into_iter().map(Suspect::from).collect()
     }
-    suspects
+}
+
+fn moves(good: &Side, bad: &Side, inputs: &[Input]) -> impl Iterator<Item = Move> {
+    let all = difference::between(good.circumstances(), bad.circumstances());
+    all.into_iter().filter(|moved| inputs.contains(&moved.input))
 }
 
 pub fn image_suspect(good: &Side, bad: &Side) -> Option<Suspect> {
     let (good, bad) = (good.environment.as_ref()?.image.as_ref()?, bad.environment.as_ref()?.image.as_ref()?);
-    suspect("image", moved::image_label(good), moved::image_label(bad)).filter(|_| !good.is_same_as(bad))
+    Some(Suspect { fact: "image".to_owned(), good: moved::image_label(good), bad: moved::image_label(bad) })
+        .filter(|_| !good.is_same_as(bad))
 }
 
 /// What differs inside the container.
 fn inside_suspects(good: &Side, bad: &Side) -> Vec<Suspect> {
-    let (Some(passing), Some(failing)) = (&good.environment, &bad.environment) else { return Vec::new() };
-    let build = |environment: &Environment, name: &str| {
-        let package = environment.packages.iter().find(|package| package.name == name)?;
-        Some(package.commit.clone().unwrap_or_else(|| package.version.clone()))
-    };
-    let packages = failing.packages.iter().filter_map(|package| {
-        suspect(&package.name, build(passing, &package.name)?, build(failing, &package.name)?)
-    });
-    let python = suspect("Python", passing.python.clone(), failing.python.clone());
-    image_suspect(good, bad).into_iter().chain(python).chain(packages).collect()
+    let installed = moves(good, bad, &[Input::Python, Input::Package]).map(Suspect::from);
+    image_suspect(good, bad).into_iter().chain(installed).collect()
 }

@@ -92,7 +92,7 @@ fn changes_of(
             continue;
         }
         let mut axes = searcher.matrix.axes.iter();
-        let of_matrix = axes.find(|axis| axis.kind == AxisKind::Env && axis.name == *name);
+        let of_matrix = axes.find(|axis| axis.kind == AxisKind::Env && axis.name.as_str() == name);
         let listed = of_matrix.and_then(|axis| {
             axis.values[..axis.listed].iter().position(|own| own.settings.env.get(name) == Some(&value))
         });
@@ -128,9 +128,9 @@ fn changes_of(
 }
 
 fn place(cells: &mut Cells, name: &str, value: Value) -> Change {
-    let axis = cells.axes.iter().position(|axis| axis.name == name).unwrap_or_else(|| {
+    let axis = cells.axes.iter().position(|axis| axis.name.as_str() == name).unwrap_or_else(|| {
         let values = vec![Value { label: "as it was".to_owned(), effect: Effect::Nothing }];
-        cells.axes.push(Axis { name: name.to_owned(), values, ..Default::default() });
+        cells.axes.push(Axis { name: name.into(), values, ..Default::default() });
         cells.axes.len() - 1
     });
     let values = &mut cells.axes[axis].values;
@@ -171,16 +171,16 @@ fn paste(failure: &Side, pass: &Side, cure: &Cure, cells: &Cells) -> Vec<String>
     }
     let mut lines = after.install_since(&before);
     let unset = cure.changes.iter().filter(|&&(axis, value)| cells.label(axis, value) == UNSET);
-    let unset: Vec<&String> = unset.map(|&(axis, _)| &cells.axes[axis].name).collect();
+    let unset: Vec<&str> = unset.map(|&(axis, _)| cells.axes[axis].name.as_str()).collect();
     let is_package =
-        |name: &String| failure.result.versions.contains_key(&crate::domain::spec::normalise_package(name));
+        |name: &str| failure.result.versions.contains_key(&crate::domain::spec::normalise_package(name));
     let removed = unset.iter().filter(|name| is_package(name));
     lines.extend(removed.map(|name| format!("pip uninstall -y {}", shell_words::quote(name))));
 
     let variables = cells.request(&cure.point, 0).cell.env.clone();
     let dropped = failure.result.env.keys().filter(|name| !pass.result.env.contains_key(*name));
     let cleared = unset.into_iter().filter(|name| variables.get(*name) == Some(&None));
-    let names: std::collections::BTreeSet<&String> = dropped.chain(cleared).collect();
+    let names: std::collections::BTreeSet<&str> = dropped.map(String::as_str).chain(cleared).collect();
     lines.extend(names.into_iter().map(|name| format!("unset {}", shell_words::quote(name))));
     lines.extend(after.workaround_since(&before));
     lines

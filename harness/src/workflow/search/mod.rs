@@ -23,6 +23,7 @@ pub use self::fix::fix;
 use self::regression::Side;
 use crate::domain::matrix::{Lookup, Matrix};
 use crate::domain::model::{CellResult, Environment, RunInfo};
+use crate::domain::names::CellId;
 use crate::store::{Purpose, Run};
 use crate::util::unique::unique_id;
 use crate::workflow::runner::Runner;
@@ -38,7 +39,7 @@ pub struct Searcher<'a> {
     /// The most cells to run at once.
     pub jobs: Option<usize>,
     /// By cell, the attempts that an interrupted search had made.
-    interrupted: RefCell<HashMap<String, VecDeque<CellResult>>>,
+    interrupted: RefCell<HashMap<CellId, VecDeque<CellResult>>>,
     _in_progress: File,
 }
 
@@ -48,7 +49,7 @@ impl<'a> Searcher<'a> {
         let in_progress = runner.store.hold(&steps)?.with_context(|| {
             format!("the search {} is still in progress in another process", steps.info.id)
         })?;
-        let mut interrupted: HashMap<String, VecDeque<CellResult>> = HashMap::new();
+        let mut interrupted: HashMap<CellId, VecDeque<CellResult>> = HashMap::new();
         for result in runner.store.load(&steps)?.cells.into_iter().filter(|result| !result.reused) {
             interrupted.entry(result.id.clone()).or_default().push_back(result);
         }

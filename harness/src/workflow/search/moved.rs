@@ -5,6 +5,7 @@ use pep440_rs::Version;
 use super::Searcher;
 use super::cells::{Axis, Cells, Effect, Value};
 use crate::domain::blame::Point;
+use crate::domain::difference::{self, PackageChange};
 use crate::domain::model::{Environment, Image, Origin, Package};
 use crate::domain::spec::{EnvironmentSpec, ImageSpec, PackageSpec, Source};
 use crate::execution::index::newness;
@@ -29,11 +30,11 @@ pub fn extend(cells: &mut Cells, good: &mut Point, bad: &mut Point, moved: impl 
 /// to come and go with the packages that require it.
 pub fn pairs<'e>(good: &'e Environment, bad: &'e Environment) -> Vec<(&'e Package, &'e Package)> {
     let installed = |package: &&Package| !matches!(package.origin, Origin::Image | Origin::Setup);
-    let pair = |bad: &'e Package| {
-        let good = good.packages.iter().filter(installed).find(|good| good.name == bad.name)?;
-        (good.version != bad.version || good.commit != bad.commit).then_some((good, bad))
+    let pair = |change| match change {
+        PackageChange::Moved(good, bad) if installed(&good) && installed(&bad) => Some((good, bad)),
+        _ => None,
     };
-    bad.packages.iter().filter(installed).filter_map(pair).collect()
+    difference::packages(good, bad).into_iter().filter_map(pair).collect()
 }
 
 /// Whether the cell leaves the package's version to other packages.
@@ -65,7 +66,8 @@ pub fn package(
     };
     let is_transitive = is_transitive(spec, name);
     let pulled_in_by = if is_transitive { bad.required_by.clone() } else { Vec::new() };
-    let mut axis = Axis { name: name.clone(), values: vec![end(good), end(bad)], ordered: 0, pulled_in_by };
+    let mut axis =
+        Axis { name: name.as_str().into(), values: vec![end(good), end(bad)], ordered: 0, pulled_in_by };
     let release = |package: &Package| {
         package
             .version
@@ -113,8 +115,8 @@ pub fn image(good: &Environment, bad: &Environment) -> Option<Moved> {
         good.image.as_ref().zip(bad.image.as_ref()).filter(|(good, bad)| !good.is_same_as(bad))?;
     let value = |image: &Image| Value {
         label: image_label(image),
-        effect: Effect::Image(ImageSpec::Named(image.pinned().to_owned())),
+        effect: Effect::Image(ImageSpec::Named(image.pinned().into())),
     };
-    let axis = Axis { name: "image".to_owned(), values: vec![value(good), value(bad)], ..Default::default() };
+    let axis = Axis { name: "image".into(), values: vec![value(good), value(bad)], ..Default::default() };
     Some(Moved { axis, good: 0, bad: 1 })
 }

@@ -8,9 +8,11 @@ use anyhow::{Context, Result};
 use super::after_run::MAX_SEARCHES;
 use super::regression::regression;
 use super::{Searcher, Side};
-use crate::domain::change::{self, Move, Nights, Seen};
+use crate::domain::change::{Nights, Seen};
+use crate::domain::difference::{self, Move};
 use crate::domain::matrix::Point;
 use crate::domain::model::{CellResult, RunRecord, Search, Verdict};
+use crate::domain::names::CellId;
 use crate::domain::verdict;
 use crate::store::Run;
 use crate::workflow::runner::Request;
@@ -26,7 +28,7 @@ struct Regressed {
 pub struct Explained {
     pub searches: Vec<Search>,
     /// The ids of the cells that passed when they were run again. The run now has them as `flaky`.
-    pub flaky: HashSet<String>,
+    pub flaky: HashSet<CellId>,
 }
 
 pub fn explain(searcher: &Searcher, run: &Run) -> Result<Explained> {
@@ -36,7 +38,7 @@ pub fn explain(searcher: &Searcher, run: &Run) -> Result<Explained> {
     let mut searched: Vec<(Search, &Regressed)> = Vec::new();
     for (one, again) in regressed.iter().zip(run_again(searcher, &regressed)?) {
         let first = &one.bad.result;
-        if again.verdict == Verdict::Pass && again.host == first.host {
+        if again.is_good() && again.host == first.host {
             let mut flaky = verdict::of_repeats(&[first.clone(), again]).context("two results gave none")?;
             store.replace_result(run, &mut flaky, None)?;
             explained.flaky.insert(flaky.id);
@@ -60,12 +62,12 @@ fn find(searcher: &Searcher, run: &Run, record: &RunRecord) -> Result<Vec<Regres
     let nights = Nights::new(&earlier);
     let regressed = |result: &CellResult| {
         let now = Seen { result, record };
-        let old = nights.baseline(now).filter(|old| old.result.verdict == Verdict::Pass)?;
+        let old = nights.baseline(now).filter(|old| old.result.is_good())?;
         Some(Regressed {
             cell: searcher.matrix.point_named(&result.axes)?,
             good: Side::of(old.record, old.result),
             bad: Side::of(record, result),
-            moved: change::moved_between(old, now),
+            moved: difference::between(old.circumstances(), now.circumstances()),
         })
     };
     let is_open = |result: &&CellResult| {
@@ -91,7 +93,7 @@ fn run_again(searcher: &Searcher, regressed: &[Regressed]) -> Result<Vec<CellRes
 /// Whether the search of one regression answers another: the same failure, after the same moves.
 fn holds_for(search: &Search, searched: &Regressed, other: &Regressed) -> bool {
     let moved_alike =
-        |name: &String| searched.moved.iter().any(|moved| moved.name == *name && other.moved.contains(moved));
+        |name: &str| searched.moved.iter().any(|moved| moved.name == name && other.moved.contains(moved));
     let has_its_culprits =
         !search.culprits.is_empty() && search.culprits.iter().all(|culprit| moved_alike(&culprit.axis));
     searched.bad.result.signature == other.bad.result.signature

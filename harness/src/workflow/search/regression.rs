@@ -9,6 +9,7 @@ use super::moved::{self, Moved};
 use super::trials::Trials;
 use super::{Searcher, elsewhere, words};
 use crate::domain::blame::{self, BadEnd, Finding};
+use crate::domain::difference::{self, Circumstances, PackageChange};
 use crate::domain::model::{CellResult, Environment, Host, RunRecord, Search, StepOutcome};
 use crate::domain::plan;
 use crate::store::Store;
@@ -26,6 +27,14 @@ impl Side {
     pub fn of(record: &RunRecord, result: &CellResult) -> Side {
         let (environment, host) = (record.environment_of(result), record.host_of(result));
         Side { result: result.clone(), environment: environment.cloned(), host: host.cloned() }
+    }
+
+    pub fn circumstances(&self) -> Circumstances<'_> {
+        Circumstances {
+            result: &self.result,
+            environment: self.environment.as_ref(),
+            host: self.host.as_ref(),
+        }
     }
 
     pub fn stored(store: &Store, result: &CellResult) -> Result<Side> {
@@ -141,16 +150,12 @@ impl Sides<'_> {
 
     /// Where no version moved, a wheel may still have been built again under its old one.
     fn files(&self) -> Option<Moved> {
-        let rebuilt = self.failing.packages.iter().filter(|bad| {
-            let is_rebuilt = |good: &crate::domain::model::Package| {
-                good.name == bad.name
-                    && good.sha256.is_some()
-                    && bad.sha256.is_some()
-                    && good.sha256 != bad.sha256
-            };
-            self.passing.packages.iter().any(is_rebuilt)
-        });
-        let names: Vec<&String> = rebuilt.map(|package| &package.name).collect();
+        let rebuilt = |change| match change {
+            PackageChange::Rebuilt(_, package) => Some(&package.name),
+            _ => None,
+        };
+        let names: Vec<&String> =
+            difference::packages(&self.passing, &self.failing).into_iter().filter_map(rebuilt).collect();
         if names.is_empty() || self.passing.python != self.failing.python {
             return None;
         }
@@ -160,7 +165,7 @@ impl Sides<'_> {
         };
         let values = vec![value(&self.passing), value(&self.failing)];
         Some(Moved {
-            axis: Axis { name: words::listed(names), values, ..Default::default() },
+            axis: Axis { name: words::listed(names).into(), values, ..Default::default() },
             good: 0,
             bad: 1,
         })

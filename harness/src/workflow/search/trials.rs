@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use super::Searcher;
 use super::cells::Cells;
 use crate::domain::blame::{self, Options, Oracle, Outcome, Point, Report, Trial};
-use crate::domain::model::{CellResult, DeviceUse, Search, SearchStep, StepOutcome, Verdict};
+use crate::domain::judgement::Judgement;
+use crate::domain::model::{CellResult, Search, SearchStep, StepOutcome, Verdict};
 use crate::workflow::runner::{Request, Runner};
 
 /// Past this, more GPUs add runs and save hardly a batch.
@@ -16,7 +17,6 @@ const MAX_WIDTH: usize = 8;
 const FLAKY_REPEAT: usize = 3;
 /// How many stored passes are checked before the search looks for a new one.
 const STORED_PASSES: usize = 3;
-const VISIBILITY: [&str; 3] = ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"];
 
 struct Record {
     point: Point,
@@ -146,17 +146,18 @@ impl<'a> Trials<'a> {
 
     /// The point's latest failure, or else its latest pass, or else the reason why it has neither.
     pub fn result(&self, point: &[usize]) -> Option<&CellResult> {
-        self.results(point).max_by_key(|result| (result.verdict.is_failure(), result.verdict.is_conclusive()))
+        self.results(point).max_by_key(|result| (result.verdict.is_failure(), result.says_something()))
     }
 
     fn outcome(&self, result: &CellResult) -> Outcome {
         let is_sought = result.signature == self.failure.signature;
-        match result.verdict {
-            Verdict::Skipped | Verdict::Error => Outcome::Untestable,
-            Verdict::Uninstallable if !is_sought => Outcome::Untestable,
-            Verdict::Pass if !self.may_avoid_gpu && avoids_gpu(result, &self.failure) => Outcome::Untestable,
-            Verdict::Pass => Outcome::Pass,
-            verdict => Outcome::Fail(result.signature.clone().unwrap_or_else(|| verdict.name().to_owned())),
+        match result.judgement() {
+            Judgement::Silent => Outcome::Untestable,
+            Judgement::Good if self.may_avoid_gpu || !result.avoids_gpu_of(&self.failure) => Outcome::Pass,
+            // A pass that keeps off the GPU is no sign of the failure that is sought, nor of its absence.
+            _ if result.verdict == Verdict::Pass => Outcome::Untestable,
+            _ if result.verdict == Verdict::Uninstallable && !is_sought => Outcome::Untestable,
+            _ => Outcome::Fail(result.signature.clone().unwrap_or_else(|| result.verdict.name().into())),
         }
     }
 
@@ -193,7 +194,7 @@ impl<'a> Trials<'a> {
         for Record { result, is_new, .. } in self.records.iter().filter(|record| record.is_step) {
             let outcome = self.step_outcome(result);
             search.runs += usize::from(*is_new && result.verdict.probe_ran());
-            search.simulated |= result.verdict.is_conclusive() && result.is_simulated();
+            search.simulated |= result.says_something() && result.is_simulated();
             let avoided = (result.verdict == Verdict::Pass && outcome != StepOutcome::Pass)
                 .then(|| "it kept off the GPU on which the failure happens".to_owned());
             search.steps.push(SearchStep {
@@ -265,7 +266,7 @@ impl Oracle for Trials<'_> {
 
     fn known(&self) -> Vec<(Point, Outcome)> {
         let mut known = Vec::new();
-        let says_something = |record: &&Record| record.is_known && record.result.verdict.is_conclusive();
+        let says_something = |record: &&Record| record.is_known && record.result.says_something();
         for Record { point, result, .. } in self.records.iter().filter(says_something) {
             let outcome = self.outcome(result);
             let attempt = |verdict: &Verdict| match verdict {
@@ -282,16 +283,4 @@ impl Oracle for Trials<'_> {
     fn is_cheap(&self, point: &[usize]) -> bool {
         self.built.contains(&self.cells.environment_key(point))
     }
-}
-
-/// Whether a pass got round a GPU cell's failure by not using that GPU.
-pub fn avoids_gpu(pass: &CellResult, failure: &CellResult) -> bool {
-    let was_opened = matches!(failure.runtime.device, Some(DeviceUse::Real | DeviceUse::StandIn));
-    let unopened = was_opened && pass.runtime.device == Some(DeviceUse::Unopened);
-    // The runtime opens the driver even when it is told to show no GPU.
-    let hides = |cell: &CellResult| {
-        VISIBILITY.iter().any(|name| cell.env.get(*name).is_some_and(|list| matches!(list.trim(), "" | "-1")))
-    };
-    let on_another = pass.runtime.device == Some(DeviceUse::Real) && pass.gpu_used.is_none();
-    failure.wants_gpu() && (!pass.wants_gpu() || unopened || on_another || (hides(pass) && !hides(failure)))
 }

@@ -4,6 +4,7 @@ use super::cells::Cells;
 use super::trials::Trials;
 use crate::domain::blame::{Answer, BadEnd, Edge, Finding};
 use crate::domain::model::{CellResult, Companion, Culprit, Search, StepOutcome, Verdict};
+use crate::domain::names::AxisName;
 use crate::domain::spec::title;
 
 /// Such as "a, b and c".
@@ -67,7 +68,7 @@ pub fn add_finding(
         }
         Finding::GoodFails(_) => format!("The good cell fails too, in another way ({}).", ending(good)),
         Finding::GoodUntestable => {
-            search.blocked = good.is_some_and(|good| !good.verdict.is_conclusive());
+            search.blocked = good.is_some_and(|good| !good.says_something());
             format!("The good cell could not be judged ({}).", ending(good))
         }
         Finding::NoGood => "No cell that was tried passes, so there is nothing to compare with.".to_owned(),
@@ -127,7 +128,7 @@ fn blame(culprits: &[Culprit]) -> String {
             (_, _, others @ [_, ..]) => {
                 format!(
                     "{axis} could be changed to {good} only with {}, so either may be to blame.",
-                    listed(others)
+                    listed(others.iter().map(AxisName::as_str))
                 )
             }
             (_, untested @ [_, ..], _) => format!(

@@ -17,6 +17,7 @@ use self::separate::{Condition, Separation, Separator, Term, matching, matching_
 use self::table::Table;
 use self::words::{Tally, counted};
 use crate::domain::model::{AxisInfo, CellResult, Verdict};
+use crate::domain::names::{AxisName, CellId, Kind, Signature};
 
 /// Stands in a condition for the value of a cell that lacks the axis.
 pub const ABSENT: &str = "(absent)";
@@ -28,15 +29,15 @@ const EFFORT: usize = 60_000_000;
 const EFFORT_FOR_ONE: usize = 200_000;
 
 /// Holds for a cell that has one of the listed values on every listed axis.
-pub type When = BTreeMap<String, Vec<String>>;
+pub type When = BTreeMap<AxisName, Vec<String>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Cause {
     /// Only the axes that matter, with the values seen failing, in axis order.
     pub when: When,
     pub error: String,
-    pub signature: String,
-    pub kind: Option<String>,
+    pub signature: Signature,
+    pub kind: Option<Kind>,
     /// The commonest verdict of its cells.
     pub verdict: Verdict,
     /// Null unless all its cells ended in the same stage.
@@ -45,7 +46,7 @@ pub struct Cause {
     pub summary: String,
     /// Such as "6 of 6 such cells fail, all 10 others pass".
     pub support: String,
-    pub cells: Vec<String>,
+    pub cells: Vec<CellId>,
     /// Further conditions, where `when` alone cannot cover the signature.
     pub or_when: Vec<When>,
     /// Equally small explanations that the results cannot tell from this one.

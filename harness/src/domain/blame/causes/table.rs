@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::ABSENT;
 use super::rows::Rows;
-use crate::domain::model::{AxisInfo, AxisKind, CellResult, DeviceUse, Evidence, Verdict};
+use crate::domain::model::{AxisInfo, AxisKind, CellResult, Verdict};
+use crate::domain::names::AxisName;
 
 pub struct Column {
     /// The axis, followed by any values that only the results name.
@@ -51,7 +52,7 @@ impl<'a> Table<'a> {
             all: select(|_| true),
             passes: select(|cell| cell.verdict == Verdict::Pass && !cell.is_reported()),
             failures: select(|cell| cell.verdict.is_failure() && !cell.is_reported()),
-            unopened: select(passed_without_opening_the_gpu),
+            unopened: select(CellResult::passed_without_opening_a_device),
             simulated: select(CellResult::is_simulated),
             group_of,
             groups,
@@ -69,16 +70,8 @@ impl<'a> Table<'a> {
     }
 }
 
-fn passed_without_opening_the_gpu(cell: &CellResult) -> bool {
-    let unopened = match cell.evidence {
-        Some(Evidence::Simulated) => cell.runtime.device == Some(DeviceUse::Unopened),
-        _ => cell.gpu_used == Some(false),
-    };
-    cell.verdict == Verdict::Pass && cell.wants_gpu() && unopened
-}
-
 fn columns(axes: &[AxisInfo], cells: &[CellResult]) -> Vec<Column> {
-    let mut unlisted: BTreeSet<&String> = BTreeSet::new();
+    let mut unlisted: BTreeSet<&AxisName> = BTreeSet::new();
     for cell in cells {
         unlisted.extend(cell.axes.keys());
     }

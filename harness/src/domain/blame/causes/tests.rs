@@ -17,7 +17,7 @@ fn variable(name: &str, values: &[&str]) -> AxisInfo {
 fn cell(axes: &[AxisInfo], point: &[usize], outcome: &str) -> CellResult {
     let verdict = Verdict::ALL.into_iter().find(|verdict| verdict.name() == outcome).unwrap_or(Verdict::Fail);
     CellResult {
-        id: format!("{point:?}"),
+        id: format!("{point:?}").into(),
         axes: axes
             .iter()
             .zip(point)

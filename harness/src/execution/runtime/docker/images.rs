@@ -217,7 +217,7 @@ impl Docker {
 pub fn described(name: &str, image: &ImageInspect, digest: Option<String>) -> Image {
     let id = image.id.clone().unwrap_or_default();
     let user = image.config.as_ref().and_then(|config| config.user.clone()).filter(|user| !user.is_empty());
-    Image { name: name.to_owned(), id, digest, content: Some(content_of(image)), dockerfile: None, user }
+    Image { name: name.into(), id, digest, content: Some(content_of(image)), dockerfile: None, user }
 }
 
 /// Leaves out dates, history and labels. Engines differ in whether they omit an empty setting.

@@ -3,7 +3,7 @@
 //! `SLURM_JOB_GPUS` counts over the whole node. `ROCR_VISIBLE_DEVICES` does too, unless a device
 //! cgroup confines the job: then it counts only what the job can open. It may also hold unique ids.
 
-use crate::domain::model::Gpu;
+use crate::domain::gpu::Gpu;
 use crate::execution::gpu::Discovery;
 
 pub struct Variables {

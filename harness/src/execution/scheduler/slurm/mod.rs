@@ -26,7 +26,8 @@ pub use site::Site;
 use self::commands::Cluster;
 use self::spool::Spool;
 use super::{Engine, Event, Handle, Job};
-use crate::domain::model::{Gpu, Host};
+use crate::domain::gpu::Gpu;
+use crate::domain::model::Host;
 use crate::util::memo::locked;
 use crate::util::secrets::Secrets;
 

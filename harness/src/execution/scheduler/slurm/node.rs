@@ -13,7 +13,9 @@ use jiff::Timestamp;
 use super::grant::{Variables, granted};
 use super::memory::OomCounter;
 use super::spool::{News, Order, Spool};
-use crate::domain::model::{CPU, Gpu, Host};
+use crate::domain::gpu::Gpu;
+use crate::domain::model::Host;
+use crate::domain::names::Target;
 use crate::domain::outcome::{End, Outcome};
 use crate::execution::scheduler::{Engine, Event, Machine, Pool};
 use crate::util::interrupt;
@@ -73,7 +75,7 @@ fn fit(mut machine: Machine, order: &Order, simulated: bool, choices: PathBuf) -
     let (ours, theirs) = (env!("CARGO_PKG_VERSION"), &order.harness_version);
     ensure!(ours == theirs, "it has gfxmatrix {ours}, and the run has {theirs}");
     let found = machine.gpus.found();
-    let share = if order.target == CPU {
+    let share = if order.target == Target::Cpu {
         Vec::new()
     } else if simulated || order.whole_node || found.gpus.is_empty() {
         found.gpus.clone()
@@ -83,7 +85,7 @@ fn fit(mut machine: Machine, order: &Order, simulated: bool, choices: PathBuf) -
         granted(found, &said, is_denied).map_err(|problem| anyhow!(problem))?
     };
     let own = share.iter().filter(|gpu| gpu.target == order.target).count();
-    if order.target != CPU && own == 0 {
+    if order.target != Target::Cpu && own == 0 {
         match machine.gpus.of_target(&order.target).next() {
             Some(_) => {
                 bail!("the GPU that Slurm granted is not its {}; check `gres` in the site file", order.target)

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Deserializer};
 
-use crate::domain::knowledge::{self, targets::is_target_name};
-use crate::domain::model::CPU;
+use crate::domain::knowledge;
+use crate::domain::names::Target;
 use crate::util::error::BadInput;
 
 const FILE: &str = "slurm.toml";
@@ -53,7 +53,7 @@ pub struct Site {
     pub tries: NonZeroU32,
     #[serde(deserialize_with = "duration")]
     pub max_wait: Option<Duration>,
-    targets: BTreeMap<String, Place>,
+    targets: BTreeMap<Target, Place>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -111,10 +111,10 @@ impl Site {
 
     fn checked(mut self, folder: &Path) -> Result<Site, String> {
         for (written, place) in std::mem::take(&mut self.targets) {
-            let target = written.to_ascii_lowercase();
-            if target != CPU && !is_target_name(&target) {
+            let Some(target) = Target::parse(written.as_str()).filter(|target| *target != Target::Installed)
+            else {
                 return Err(format!("`{written}` is neither `cpu` nor a target such as gfx942"));
-            }
+            };
             if self.targets.insert(target, place).is_some() {
                 return Err(format!("the target `{written}` is there twice"));
             }
@@ -139,8 +139,8 @@ impl Site {
         Ok(self)
     }
 
-    pub fn gpu_targets(&self) -> Vec<String> {
-        self.targets.keys().filter(|target| *target != CPU).cloned().collect()
+    pub fn gpu_targets(&self) -> Vec<Target> {
+        self.targets.keys().filter(|target| target.is_gpu()).cloned().collect()
     }
 
     pub fn spool(&self) -> Result<PathBuf> {
@@ -150,23 +150,23 @@ impl Site {
     }
 
     /// Why the site has no place for the target, if so.
-    pub fn lacks(&self, target: &str) -> Option<String> {
-        let known = self.gpu_targets().join(", ");
-        (target != CPU && !self.targets.contains_key(target)).then(|| match known.is_empty() {
+    pub fn lacks(&self, target: &Target) -> Option<String> {
+        let known = self.gpu_targets().into_iter().map(String::from).collect::<Vec<_>>().join(", ");
+        (target.is_gpu() && !self.targets.contains_key(target)).then(|| match known.is_empty() {
             true => format!("no {target} GPU: no Slurm site file maps a GPU target; name one with --site"),
             false => format!("no {target} GPU: the Slurm site file maps only {known}"),
         })
     }
 
-    pub fn takes_whole_node(&self, target: &str) -> bool {
+    pub fn takes_whole_node(&self, target: &Target) -> bool {
         let gres = self.targets.get(target).and_then(|place| place.gres.as_deref());
-        target != CPU && gres.is_some_and(|gres| gres.eq_ignore_ascii_case(NO_GRES))
+        target.is_gpu() && gres.is_some_and(|gres| gres.eq_ignore_ascii_case(NO_GRES))
     }
 
-    pub fn sbatch_flags(&self, target: &str) -> Vec<String> {
+    pub fn sbatch_flags(&self, target: &Target) -> Vec<String> {
         let place = self.targets.get(target).cloned().unwrap_or_default();
         let whole_node = self.takes_whole_node(target);
-        let gres = place.gres.or((target != CPU).then(|| ONE_GPU.to_owned())).filter(|_| !whole_node);
+        let gres = place.gres.or((target.is_gpu()).then(|| ONE_GPU.to_owned())).filter(|_| !whole_node);
         let named = [
             ("account", self.account.clone()),
             ("time", self.time.map(|time| time.as_secs().div_ceil(60).to_string())),

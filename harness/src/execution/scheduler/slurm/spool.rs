@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::domain::names::Target;
 use crate::domain::outcome::Outcome;
 use crate::execution::scheduler::Job;
 use crate::util::secrets::Secrets;
@@ -31,7 +32,7 @@ pub struct Spool(PathBuf);
 #[derive(Serialize, Deserialize)]
 pub struct Order {
     pub harness_version: String,
-    pub target: String,
+    pub target: Target,
     pub whole_node: bool,
     pub secrets: Secrets,
     /// Each under its key.

@@ -10,7 +10,8 @@ use super::grant::{Variables, granted};
 use super::memory::OomCounter;
 use super::refusal::{Pace, Refusal};
 use super::{Site, batches};
-use crate::domain::model::Gpu;
+use crate::domain::gpu::Gpu;
+use crate::domain::names::Target;
 use crate::domain::spec::CellSpec;
 use crate::execution::gpu::Discovery;
 use crate::execution::scheduler::Job;
@@ -67,7 +68,7 @@ fn site(text: &str) -> Result<Site, String> {
 fn a_site_becomes_sbatch_flags() {
     let text = "\u{feff}account = 'a'\r\ntime = '90s'\r\nsbatch = ['--mem=8G']\r\n\
                 [targets]\r\nGFX942 = { partition = 'p', constraint = 'c' }\r\ngfx1151 = { gres = 'none' }\r\n";
-    let flags = |target| site(text).unwrap().sbatch_flags(target).join(" ");
+    let flags = |target: &str| site(text).unwrap().sbatch_flags(&Target::from(target)).join(" ");
     assert_eq!(flags("gfx942"), "--account=a --time=2 --partition=p --constraint=c --gres=gpu:1 --mem=8G");
     assert_eq!(flags("gfx1151"), "--account=a --time=2 --exclusive --mem=8G");
     assert_eq!(flags("cpu"), "--account=a --time=2 --mem=8G");
@@ -224,7 +225,7 @@ proptest! {
         cells in prop::collection::vec((0..3u8, 0..6u8), 0..60), size in 1..12usize
     ) {
         let job = |(number, (target, python)): (usize, &(u8, u8))| {
-            let mut cell = CellSpec { gfx: target.to_string(), ..Default::default() };
+            let mut cell = CellSpec { gfx: target.to_string().into(), ..Default::default() };
             cell.environment.python = Some(python.to_string());
             Job { number, cell: Arc::new(cell), ..Default::default() }
         };

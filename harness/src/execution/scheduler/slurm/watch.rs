@@ -10,6 +10,7 @@ use super::commands::{self, Status};
 use super::refusal::{Pace, Refusal};
 use super::spool::{Batch, Ledger, News, Order, Spool};
 use super::{Slurm, batches, script};
+use crate::domain::names::Target;
 use crate::domain::outcome::{End, Outcome};
 use crate::execution::scheduler::{Event, Job, debug_log_beside};
 use crate::util::interrupt;
@@ -69,9 +70,9 @@ struct Watch<'a> {
     ledger: Ledger,
     heard: HashMap<usize, Heard>,
     /// By target: the nodes that could not run it.
-    unfit_nodes: BTreeMap<String, BTreeSet<String>>,
+    unfit_nodes: BTreeMap<Target, BTreeSet<String>>,
     /// By target, since each partition may have limits of its own.
-    paces: BTreeMap<String, Pace>,
+    paces: BTreeMap<Target, Pace>,
     /// The refusals that the user has been told of.
     reported: HashSet<String>,
     last_sign_of_life: Instant,
@@ -165,7 +166,7 @@ impl Watch<'_> {
             return Ok(());
         }
         let mut room = limit - out;
-        let mut by_target: BTreeMap<String, VecDeque<Vec<String>>> = BTreeMap::new();
+        let mut by_target: BTreeMap<Target, VecDeque<Vec<String>>> = BTreeMap::new();
         for mut keys in std::mem::take(&mut self.unsent) {
             let Some(job) = keys.iter().find_map(|key| self.open.get(key)) else { continue };
             if room > 0 && self.may_submit(&job.cell.gfx) {
@@ -189,12 +190,12 @@ impl Watch<'_> {
         Ok(())
     }
 
-    fn may_submit(&self, target: &str) -> bool {
+    fn may_submit(&self, target: &Target) -> bool {
         self.paces.get(target).is_none_or(|pace| pace.is_due(Instant::now()))
     }
 
     /// Returns false if the batches must be offered again.
-    fn submit_array(&mut self, target: &str, array: &[Vec<String>]) -> Result<bool> {
+    fn submit_array(&mut self, target: &Target, array: &[Vec<String>]) -> Result<bool> {
         let Slurm { site, cluster, node_command, secrets, .. } = self.slurm;
         let first = self.ledger.next_batch;
         self.ledger.next_batch += array.len();
@@ -233,7 +234,7 @@ impl Watch<'_> {
     }
 
     /// `sbatch` did not take the batches from `first` on. Returns whether that is final; if not, it costs no try.
-    fn refused(&mut self, target: &str, first: usize, error: &str) -> Result<bool> {
+    fn refused(&mut self, target: &Target, first: usize, error: &str) -> Result<bool> {
         let batches = self.ledger.batches.split_off(&first);
         // If only the answer was lost, the job starts, finds no order and ends.
         batches.keys().for_each(|number| self.spool.remove_order(*number));

@@ -1,11 +1,10 @@
-//! The inputs that differ between two results of one cell.
+//! What differs between two runs of a cell. `diff` lists these, and searches vary or suspect them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Seen;
-use crate::domain::model::{Environment, Package};
+use crate::domain::model::{CellResult, Environment, Host, Package};
 
 const HOST_NAME: &str = "name";
 const SHOWN_DIGITS: usize = 12;
@@ -34,21 +33,44 @@ pub struct Move {
 }
 
 impl Move {
-    pub(super) fn drop_host_name(&mut self) {
-        if self.input == Input::Host && self.name == HOST_NAME {
+    pub fn is_host_name(&self) -> bool {
+        self.input == Input::Host && self.name == HOST_NAME
+    }
+
+    pub fn drop_host_name(&mut self) {
+        if self.is_host_name() {
             (self.old, self.new) = (Some("one".to_owned()), Some("another".to_owned()));
         }
     }
 }
 
+/// A result, with what it ran in and on.
+#[derive(Clone, Copy)]
+pub struct Circumstances<'a> {
+    pub result: &'a CellResult,
+    pub environment: Option<&'a Environment>,
+    pub host: Option<&'a Host>,
+}
+
+/// A package that two environments do not have alike.
+#[derive(Clone, Copy)]
+pub enum PackageChange<'a> {
+    Added(&'a Package),
+    Removed(&'a Package),
+    /// Another version or commit.
+    Moved(&'a Package, &'a Package),
+    /// Other bytes under the same version.
+    Rebuilt(&'a Package, &'a Package),
+}
+
 type Facts = BTreeMap<String, String>;
 
-pub fn between(old: Seen, new: Seen) -> Vec<Move> {
+pub fn between(old: Circumstances, new: Circumstances) -> Vec<Move> {
     let mut moves = Vec::new();
     // A cell that was never resolved has no packages, which is not to say that they went away.
-    let environments = old.record.environment_of(old.result).zip(new.record.environment_of(new.result));
+    let environments = old.environment.zip(new.environment);
     if let Some((old, new)) = environments.filter(|(old, new)| old != new) {
-        moves.extend(packages(old, new));
+        moves.extend(packages(old, new).into_iter().map(PackageChange::as_move));
         let facts = |input, of: fn(&Environment) -> Facts| differences(input, &of(old), &of(new));
         if !old.image.as_ref().zip(new.image.as_ref()).is_some_and(|(old, new)| old.is_same_as(new)) {
             moves.extend(facts(Input::Image, |one| {
@@ -103,29 +125,49 @@ fn differences(input: Input, old: &Facts, new: &Facts) -> Vec<Move> {
         .collect()
 }
 
-/// By version; and by commit or hash too where one version names two builds.
-fn packages(old: &Environment, new: &Environment) -> Vec<Move> {
-    fn build(package: &Package) -> Option<&str> {
-        package.commit.as_deref().or(package.sha256.as_deref())
+/// In the order of their names.
+pub fn packages<'a>(old: &'a Environment, new: &'a Environment) -> Vec<PackageChange<'a>> {
+    let mut pairs: BTreeMap<&str, [Option<&Package>; 2]> = BTreeMap::new();
+    for (side, environment) in [old, new].into_iter().enumerate() {
+        for package in &environment.packages {
+            pairs.entry(&package.name).or_default()[side] = Some(package);
+        }
     }
-    let versions = |ours: &Environment, theirs: &Environment| -> Facts {
-        let theirs: BTreeMap<_, _> =
-            theirs.packages.iter().map(|other| ((&other.name, &other.version), build(other))).collect();
-        let version =
-            |package: &Package| match (build(package), theirs.get(&(&package.name, &package.version))) {
-                (Some(ours), Some(Some(theirs))) if ours != *theirs => {
-                    format!("{} ({})", package.version, short(ours))
-                }
-                _ => package.version.clone(),
-            };
-        ours.packages.iter().map(|package| (package.name.clone(), version(package))).collect()
+    let change = |pair: [Option<&'a Package>; 2]| match pair {
+        [Some(old), Some(new)] if old.version != new.version || old.commit != new.commit => {
+            Some(PackageChange::Moved(old, new))
+        }
+        [Some(old), Some(new)] => {
+            let hashes = old.sha256.as_ref().zip(new.sha256.as_ref());
+            hashes.is_some_and(|(old, new)| old != new).then_some(PackageChange::Rebuilt(old, new))
+        }
+        [old, new] => old.map(PackageChange::Removed).or(new.map(PackageChange::Added)),
     };
-    differences(Input::Package, &versions(old, new), &versions(new, old))
+    pairs.into_values().filter_map(change).collect()
 }
 
-fn host_facts(seen: Seen) -> Option<Facts> {
-    let host = seen.record.host_of(seen.result)?;
-    let mut facts = named(host.facts(&seen.result.gpus));
+impl PackageChange<'_> {
+    /// By version; and by commit or hash too where one version names two builds.
+    fn as_move(self) -> Move {
+        let (name, old, new) = match self {
+            PackageChange::Added(new) => (&new.name, None, Some(new)),
+            PackageChange::Removed(old) => (&old.name, Some(old), None),
+            PackageChange::Moved(old, new) | PackageChange::Rebuilt(old, new) => {
+                (&new.name, Some(old), Some(new))
+            }
+        };
+        let is_one_version = old.zip(new).is_some_and(|(old, new)| old.version == new.version);
+        let label = |package: &Package| match package.commit.as_ref().or(package.sha256.as_ref()) {
+            Some(build) if is_one_version => format!("{} ({})", package.version, short(build)),
+            _ => package.version.clone(),
+        };
+        Move { input: Input::Package, name: name.clone(), old: old.map(label), new: new.map(label) }
+    }
+}
+
+fn host_facts(side: Circumstances) -> Option<Facts> {
+    let host = side.host?;
+    let mut facts = named(host.facts(&side.result.gpus));
     facts.extend(named([(HOST_NAME, host.name.clone())]));
     Some(facts)
 }
