@@ -19,7 +19,7 @@ use crate::util::secrets::Secrets;
 struct Reached {
     runtime: Box<dyn Runtime>,
     /// Whether it runs containers on the harness's own machine.
-    is_beside: bool,
+    is_on_this_machine: bool,
     gpus: Gpus,
 }
 
@@ -67,9 +67,9 @@ impl EngineArgs {
         };
         let docker = Docker::connect(endpoint, options)?;
         let (name, root) = (docker.system().name.clone(), fake_root(written));
-        let is_beside = endpoint.is_local() && root.is_none();
+        let is_on_this_machine = endpoint.is_local() && root.is_none();
         let none = || Gpus::simulated_on(&name, &self.simulate, self.cells_per_gpu);
-        let (mut gpus, problem) = if is_beside {
+        let (mut gpus, problem) = if is_on_this_machine {
             (Gpus::of_this_machine(&self.simulate, self.cells_per_gpu), None)
         } else if !self.simulate.is_empty() {
             (none(), None)
@@ -80,7 +80,7 @@ impl EngineArgs {
             }
         };
         gpus.passes_all = !docker.can_hide_gpus();
-        Ok((Reached { runtime: Box::new(docker), is_beside, gpus }, problem))
+        Ok((Reached { runtime: Box::new(docker), is_on_this_machine, gpus }, problem))
     }
 }
 
@@ -95,7 +95,7 @@ impl Hosts {
         }
         if args.engine == EngineKind::Local {
             let gpus = Gpus::of_this_machine(&args.simulate, args.cells_per_gpu);
-            let here = Reached { runtime: Box::new(Local::new()?), is_beside: false, gpus };
+            let here = Reached { runtime: Box::new(Local::new()?), is_on_this_machine: false, gpus };
             return Ok(Hosts { reached: vec![here], unknown: Vec::new() });
         }
         let listed = args.listed_hosts();
@@ -139,10 +139,13 @@ impl Hosts {
 
     pub fn into_pool(self, args: &EngineArgs, index: &Arc<Client>, secrets: &Arc<Secrets>) -> Result<Pool> {
         let provisioner = |runtime| Provisioner::new(runtime, Arc::clone(index), Arc::clone(secrets));
-        let machine = |Reached { runtime, is_beside, gpus }| {
+        let machine = |Reached { runtime, is_on_this_machine, gpus }| {
             Ok(Machine {
                 main: provisioner(runtime),
-                beside: is_beside.then(Local::new).transpose()?.map(|local| provisioner(Box::new(local))),
+                uncontained: is_on_this_machine
+                    .then(Local::new)
+                    .transpose()?
+                    .map(|local| provisioner(Box::new(local))),
                 gpus,
                 jobs: args.jobs.map(usize::from),
                 secrets: Arc::clone(secrets),

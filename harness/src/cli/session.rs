@@ -19,7 +19,7 @@ use crate::domain::plan;
 use crate::domain::spec::{Index, Install, Program};
 use crate::execution::index::{Client, HostSettings};
 use crate::execution::runtime::docker::Pull;
-use crate::execution::scheduler::{Engine, Gpus, Machine, Pool};
+use crate::execution::scheduler::{Gpus, Machine, Pool, Scheduler};
 use crate::store::Store;
 use crate::util::error::BadInput;
 use crate::util::interrupt;
@@ -171,7 +171,7 @@ impl Lookup for World<'_> {
 
 /// A matrix with all that is needed to run its cells.
 pub struct Session {
-    pub engine: Box<dyn Engine>,
+    pub engine: Box<dyn Scheduler>,
     pub store: Store,
     pub rules: Rules,
     pub secrets: Arc<Secrets>,
@@ -205,7 +205,7 @@ impl Session {
         let (rules, store) = (Rules::load(&[])?, Store::open(store)?);
         interrupt::listen()?;
         let secrets = world.secrets(matrix.secrets.clone());
-        let (warnings, engine): (_, Box<dyn Engine>) = if world.engine.engine == EngineKind::Slurm {
+        let (warnings, engine): (_, Box<dyn Scheduler>) = if world.engine.engine == EngineKind::Slurm {
             (Vec::new(), Box::new(world.engine.slurm(&secrets)?))
         } else {
             let pool = world.pool(&secrets)?;
@@ -218,7 +218,7 @@ impl Session {
 
     pub fn runner(&self) -> Runner<'_> {
         let Session { engine, store, rules, secrets, progress, rerun, .. } = self;
-        Runner { engine: &**engine, store, rules, secrets, rerun: rerun.clone(), listener: progress }
+        Runner { scheduler: &**engine, store, rules, secrets, rerun: rerun.clone(), listener: progress }
     }
 }
 

@@ -13,7 +13,7 @@ use super::stored_cell::StoredCell;
 use crate::domain::spec::CellSpec;
 use crate::execution::repro::is_masked;
 use crate::execution::runtime::Chunk;
-use crate::execution::scheduler::shell::{Shell, ShellInput, Window};
+use crate::execution::scheduler::interactive::{Shell, ShellInput, Window};
 
 /// What a shell reports for a command that SIGPIPE ended.
 const READER_GONE: u8 = 141;

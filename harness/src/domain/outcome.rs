@@ -43,7 +43,9 @@ pub enum End {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Observation {
     pub ending: Ending,
-    pub said: ProbeOutput,
+    /// The Slurm spool keeps it under this name.
+    #[serde(rename = "said")]
+    pub output: ProbeOutput,
     /// The image's own variables that choose a GPU or override its target, where the cell leaves them be.
     #[serde(default)]
     pub image_env: BTreeMap<String, String>,

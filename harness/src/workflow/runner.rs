@@ -12,14 +12,14 @@ use crate::domain::outcome::{End, Outcome};
 use crate::domain::plan;
 use crate::domain::spec::CellSpec;
 use crate::domain::verdict;
-use crate::execution::scheduler::{self, Engine, Job};
+use crate::execution::scheduler::{self, Job, Scheduler};
 use crate::store::{Entry, Run, Store};
 use crate::util::interrupt;
 use crate::util::secrets::Secrets;
 use crate::util::unique::unique_id;
 
 pub struct Runner<'a> {
-    pub engine: &'a dyn Engine,
+    pub scheduler: &'a dyn Scheduler,
     pub store: &'a Store,
     pub rules: &'a Rules,
     pub secrets: &'a Secrets,
@@ -95,11 +95,11 @@ impl Runner<'_> {
         let mut attempts: HashMap<usize, Vec<CellResult>> = HashMap::new();
         let mut results = vec![None; requests.len()];
         let handle = match self.store.handle(run)? {
-            Some(earlier) => self.engine.resume(&scheduler::Handle(earlier), jobs)?,
-            None => self.engine.submit(jobs)?,
+            Some(earlier) => self.scheduler.resume(&scheduler::Handle(earlier), jobs)?,
+            None => self.scheduler.submit(jobs)?,
         };
         self.store.set_handle(run, Some(&handle.0))?;
-        let watched = self.engine.watch(&handle, &mut |event| {
+        let watched = self.scheduler.watch(&handle, &mut |event| {
             match event {
                 scheduler::Event::Working(step) => self.listener.hear(Event::Working(&step)),
                 scheduler::Event::Started(job) => {
@@ -133,7 +133,7 @@ impl Runner<'_> {
             Ok(())
         });
         if watched.is_err() || interrupt::requested() {
-            self.engine.cancel(&handle);
+            self.scheduler.cancel(&handle);
         }
         watched.and_then(|()| self.store.set_handle(run, None)).map(|()| results)
     }

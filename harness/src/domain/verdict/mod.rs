@@ -93,27 +93,27 @@ fn ran(
     rules: &Rules,
     log: impl FnOnce() -> String,
 ) {
-    let Observation { ending, said, image_env, .. } = observation;
+    let Observation { ending, output, image_env, .. } = observation;
     result.env.extend(image_env.clone());
     result.seconds = (ending.seconds * 1000.0).round() / 1000.0;
-    result.stages.clone_from(&said.stages);
-    result.facts.clone_from(&said.facts);
+    result.stages.clone_from(&output.stages);
+    result.facts.clone_from(&output.facts);
     result.signal.clone_from(&ending.signal);
     result.exit_code = ending.exit_code;
     result.runtime = ending.runtime.clone();
     result.runtime.reported_gfx =
-        said.facts.get("reported_gfx").cloned().or(result.runtime.reported_gfx.take());
+        output.facts.get("reported_gfx").cloned().or(result.runtime.reported_gfx.take());
     result.evidence = Some(Reality::of(&result.gpus, ending.runtime.device).evidence());
     result.gpu_used = gpu_used(result, cell);
 
-    let unfinished = matches!(cell.probe.program, Program::Builtin(_)) && !said.done;
-    let fallback = said.fallback.clone().or_else(|| on_another_gpu(result, observation));
-    if ending.exit_code == Some(0) && !unfinished && said.failure.is_none() && fallback.is_none() {
+    let unfinished = matches!(cell.probe.program, Program::Builtin(_)) && !output.done;
+    let fallback = output.fallback.clone().or_else(|| on_another_gpu(result, observation));
+    if ending.exit_code == Some(0) && !unfinished && output.failure.is_none() && fallback.is_none() {
         result.verdict = Verdict::Pass;
         return;
     }
     let log = log();
-    let stage = said.stages.last().map_or(ONLY_STAGE, |stage| &stage.name);
+    let stage = output.stages.last().map_or(ONLY_STAGE, |stage| &stage.name);
     result.stage = Some(stage.to_owned());
     let (verdict, mut diagnosis) = if let Some(reason) = &ending.not_started {
         (Verdict::Fail, own_finding(Kind::UNKNOWN, reason))
@@ -134,7 +134,7 @@ fn ran(
             Verdict::Fallback,
             rules.reason_for_fallback(&log).unwrap_or_else(|| own_finding(Kind::CPU_FALLBACK, &line)),
         )
-    } else if ending.exit_code == Some(0) && said.failure.is_none() {
+    } else if ending.exit_code == Some(0) && output.failure.is_none() {
         (
             Verdict::Fail,
             own_finding(Kind::UNKNOWN, &format!("the probe exited in {stage}, before its checks were done")),
@@ -172,7 +172,7 @@ fn may_have_strayed(result: &CellResult, cell: &CellSpec, outcome: &Outcome) -> 
 
 /// An override changes the name that the runtime reports, so then the name proves nothing.
 fn on_another_gpu(result: &CellResult, observation: &Observation) -> Option<String> {
-    let reported = observation.said.facts.get("reported_gfx")?.split(':').next()?;
+    let reported = observation.output.facts.get("reported_gfx")?.split(':').next()?;
     let overridden = observation.ending.runtime.reported_gfx.is_some()
         || result.env.keys().any(|name| gpu::is_override(name));
     (result.wants_gpu() && !overridden && reported != result.gfx.as_str())

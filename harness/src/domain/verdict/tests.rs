@@ -54,7 +54,7 @@ proptest! {
         observation.ending.exit_code = end;
         observation.ending.signal = end.is_none().then(|| "SIGABRT".into());
         observation.ending.runtime.device = device;
-        observation.said = ProbeOutput { done, failure: failed.then(|| "x".into()), fallback: fell_back.then(|| "y".into()), ..Default::default() };
+        observation.output = ProbeOutput { done, failure: failed.then(|| "x".into()), fallback: fell_back.then(|| "y".into()), ..Default::default() };
         let result = judged(&cell("gfx1100", builtin), vec![Gpu { simulated, ..gpu("gfx1100", 0) }], observation, "");
         let passed = end == Some(0) && (done || !builtin) && !failed && !fell_back;
         prop_assert_eq!(result.verdict == Verdict::Pass, passed);
@@ -72,14 +72,14 @@ fn a_pass_on_the_gpu_beside_the_target_is_not_the_targets() {
     assert!(judged(&script, gpus(), exited(0), "").works_on_gpu());
 
     let mut told = exited(0);
-    told.said.facts.insert("reported_gfx".into(), "gfx90c".into());
+    told.output.facts.insert("reported_gfx".into(), "gfx90c".into());
     assert_eq!(judged(&script, gpus(), told, "").verdict, Verdict::Fallback);
 }
 
 #[test]
 fn an_override_that_the_image_sets_is_recorded_and_is_no_fallback() {
     let mut observation = exited(0);
-    observation.said.facts.insert("reported_gfx".into(), "gfx1030".into());
+    observation.output.facts.insert("reported_gfx".into(), "gfx1030".into());
     observation.image_env.insert("HSA_OVERRIDE_GFX_VERSION_1".into(), "10.3.0".into());
     let result = judged(&cell("gfx1031", false), vec![gpu("gfx1031", 0)], observation, "");
     assert_eq!(
@@ -92,7 +92,7 @@ fn an_override_that_the_image_sets_is_recorded_and_is_no_fallback() {
 fn vulkan_beside_another_gpu_counts_only_in_a_container() {
     let used = |image: Option<Image>, backend: &str| {
         let mut observation = exited(0);
-        observation.said.facts.insert("backend".into(), backend.into());
+        observation.output.facts.insert("backend".into(), backend.into());
         let host = Host { gpus: vec![gpu("gfx1201", 0), gpu("gfx1036", 1)], ..Default::default() };
         let outcome = Outcome {
             host: Some(Arc::new(host)),
@@ -109,7 +109,7 @@ fn vulkan_beside_another_gpu_counts_only_in_a_container() {
 #[test]
 fn vulkan_proves_nothing_in_a_container_that_had_other_gpus() {
     let mut observation = Observation { saw_every_gpu: true, ..exited(0) };
-    observation.said.facts.insert("backend".into(), "vulkan".into());
+    observation.output.facts.insert("backend".into(), "vulkan".into());
     let outcome = Outcome {
         host: Some(Arc::new(Host { gpus: vec![gpu("gfx1201", 0), gpu("gfx1036", 1)], ..Default::default() })),
         gpus: vec![gpu("gfx1036", 1)],

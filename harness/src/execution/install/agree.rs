@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Site;
+use super::EnvironmentJob;
 use crate::util::digest::digest;
 
-impl Site<'_> {
+impl EnvironmentJob<'_> {
     /// What the first machine with this image and Python answered to `question`, which may be `own`.
     pub(super) fn agreed<T: Serialize + DeserializeOwned>(
         &self,

@@ -12,7 +12,7 @@ use super::builder::QUICK;
 use super::glue::Folders;
 use super::resolve::granted;
 use super::uploads::Moved;
-use super::{Attempt, Prepared, Site, tools, uv};
+use super::{Attempt, EnvironmentJob, Prepared, tools, uv};
 use crate::domain::fault;
 use crate::domain::model::{Environment, Glue, Origin, Package};
 use crate::domain::names::Kind;
@@ -36,7 +36,7 @@ pub struct Sealed {
     rocm_setup: Vec<Glue>,
 }
 
-impl Site<'_> {
+impl EnvironmentJob<'_> {
     /// The image's packages are visible where the cell names one of them, or installs none.
     fn inherits(&self, packages: &[Package]) -> bool {
         let sources = || self.spec.packages.values().map(|package| &package.source);
@@ -182,7 +182,7 @@ impl Site<'_> {
         }
         let folders = Folders { venv, site_packages: &site_packages, image_packages: inherited };
         let glue = granted!(self.apply_glue(key, &folders, &uv));
-        let protect = !self.provisioner.runtime.system().contained;
+        let protect = !self.provisioner.runtime.capabilities().mounts_cache_read_only;
         let request = json!({"key": key, "uv": uv, "protect": protect, "rocm_setup": glue});
         self.builder.call("seal", request, patience).map(Ok)
     }

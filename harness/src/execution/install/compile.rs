@@ -14,7 +14,7 @@ use super::resolve::granted;
 use super::sources::INDEX_DEPTH;
 use super::uploads::{self, Moved};
 use super::uv_project::{Request, Sources};
-use super::{Attempt, Site, downloads, pylock, uv};
+use super::{Attempt, EnvironmentJob, downloads, pylock, uv};
 use crate::domain::model::{Origin, Package};
 use crate::domain::outcome::Refusal;
 use crate::execution::index::Note;
@@ -51,7 +51,7 @@ pub fn side_by_side<T: Send, R: Send>(items: &mut [T], work: impl Fn(&mut T) -> 
     done.into_iter().map(|(_, result)| result).collect()
 }
 
-impl Site<'_> {
+impl EnvironmentJob<'_> {
     pub(super) fn compile(
         &self,
         sources: &Sources,

@@ -13,14 +13,14 @@ use url::Url;
 use super::builder::{Builder, QUICK};
 use super::resolve::granted;
 use super::uv_project::Sources;
-use super::{Attempt, Provisioner, Site, uv};
+use super::{Attempt, EnvironmentJob, Provisioner, uv};
 use crate::domain::model::{Origin, Package};
 use crate::domain::spec::requirement_name;
 use crate::execution::index::{Download, RemoteFile, with_login_of};
 use crate::util::digest::digest;
 use crate::util::secrets::without_login;
 
-/// What downloading needs of a site. Unlike a site, threads can share it.
+/// The part of an `EnvironmentJob` that downloading needs, which threads can share.
 pub struct Downloader<'a> {
     pub provisioner: &'a Provisioner,
     builder: &'a Builder,
@@ -100,7 +100,7 @@ pub fn origin_in_cache(package: &Package) -> Origin {
     }
 }
 
-impl Site<'_> {
+impl EnvironmentJob<'_> {
     pub(super) fn downloader<'a>(&'a self, sources: &'a Sources) -> Downloader<'a> {
         let (python, seconds) = (&self.python.executable, self.spec.install.timeout_seconds);
         Downloader { provisioner: self.provisioner, builder: self.builder, python, sources, seconds }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::builder::QUICK;
-use super::{Attempt, Site};
+use super::{Attempt, EnvironmentJob};
 use crate::domain::knowledge::rocm_setup::{self, GlueRule, IMAGE_PACKAGES};
 use crate::domain::model::{Environment, Glue};
 use crate::execution::runtime::Base;
@@ -19,7 +19,7 @@ pub(super) struct Folders<'a> {
     pub image_packages: &'a [String],
 }
 
-impl Site<'_> {
+impl EnvironmentJob<'_> {
     /// Null for a cell that does not ask for the glue.
     pub(super) fn glue_rules(&self) -> Result<Option<Vec<GlueRule>>> {
         Ok(self.spec.rocm_setup.then(|| rocm_setup::rules(self.spec.needs_rocm)).transpose()?)
@@ -51,7 +51,7 @@ impl Site<'_> {
         let libraries = &self.spec.probe_libraries;
         let of_glue: Vec<&String> = environment.rocm_setup.iter().flat_map(|glue| &glue.apt).collect();
         let is_wanted = !libraries.is_empty() || !of_glue.is_empty();
-        if !is_wanted || !self.provisioner.runtime.system().contained {
+        if !is_wanted || !self.provisioner.runtime.capabilities().adds_apt_packages {
             return Ok(self.base.clone());
         }
         let apt_get = "apt-get".to_owned();

@@ -76,7 +76,7 @@ pub struct Provisioner {
 }
 
 /// One environment in the making.
-struct Site<'a> {
+struct EnvironmentJob<'a> {
     provisioner: &'a Provisioner,
     spec: &'a EnvironmentSpec,
     base: &'a Base,
@@ -105,17 +105,17 @@ impl Provisioner {
     ) -> Attempt<Prepared> {
         match locked {
             Some(Environment { unresolved: Some(why), .. }) => replay::unresolved(why),
-            Some(locked) => self.at_site(spec, locked.image.as_ref(), say, |site| site.replay(locked)),
-            None => self.at_site(spec, None, say, |site| {
-                let packages = resolve::granted!(site.resolve());
-                site.install_noting(site.agreed(&(spec, &site.python.packages), packages)?)
+            Some(locked) => self.with_job(spec, locked.image.as_ref(), say, |job| job.replay(locked)),
+            None => self.with_job(spec, None, say, |job| {
+                let packages = resolve::granted!(job.resolve());
+                job.install_noting(job.agreed(&(spec, &job.python.packages), packages)?)
             }),
         }
     }
 
     /// What `prepare` would install, without installing it.
     pub fn resolve(&self, spec: &EnvironmentSpec, say: &dyn Fn(&str)) -> Attempt<Environment> {
-        self.at_site(spec, None, say, |site| Ok(site.resolve()?.map(|packages| site.describe(packages))))
+        self.with_job(spec, None, say, |job| Ok(job.resolve()?.map(|packages| job.describe(packages))))
     }
 
     /// The base with more apt packages than `spec` asks for.
@@ -147,12 +147,12 @@ impl Provisioner {
         self.runtime.forget_failures();
     }
 
-    fn at_site<T>(
+    fn with_job<T>(
         &self,
         spec: &EnvironmentSpec,
         locked: Option<&Image>,
         say: &dyn Fn(&str),
-        work: impl FnOnce(&Site) -> Attempt<T>,
+        work: impl FnOnce(&EnvironmentJob) -> Attempt<T>,
     ) -> Attempt<T> {
         let mut base = self.base_over(spec, locked, &[], say)?;
         let mut builder = self.builder(&base)?;
@@ -170,7 +170,7 @@ impl Provisioner {
             _ => Ok(builder.python.clone()),
         };
         match python {
-            Ok(python) => work(&Site {
+            Ok(python) => work(&EnvironmentJob {
                 provisioner: self,
                 spec,
                 base: &base,

@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::{Attempt, Prepared, Provisioner, Site};
+use super::{Attempt, EnvironmentJob, Prepared, Provisioner};
 use crate::domain::model::{Environment, Image, Origin, Package, Unresolved};
 use crate::domain::outcome::Refusal;
 use crate::domain::spec::{EnvironmentSpec, ImageSpec};
@@ -37,7 +37,7 @@ impl Provisioner {
         let digest = locked.digest.as_ref().filter(|_| locked.dockerfile.is_none());
         let exact = if self.runtime.has_image(&locked.id) { Some(&locked.id) } else { digest };
         let is_locked = |base: &Base| base.image.as_ref().is_some_and(|image| image.is_same_as(locked));
-        if let Some(exact) = exact.filter(|_| self.runtime.system().contained) {
+        if let Some(exact) = exact.filter(|_| self.runtime.capabilities().runs_images) {
             // A registry may have dropped the digest of an image that the engine still has under its name.
             let base = obtain(&ImageSpec::Named(exact.as_str().into()))
                 .or_else(|error| obtain(&spec.image).ok().filter(is_locked).ok_or(error))
@@ -64,7 +64,7 @@ impl Provisioner {
     }
 }
 
-impl Site<'_> {
+impl EnvironmentJob<'_> {
     pub(super) fn replay(&self, locked: &Environment) -> Attempt<Prepared> {
         // A list of packages alone, with no Python, fits any image.
         if !locked.python.is_empty() {

@@ -8,7 +8,7 @@ use pep440_rs::Version;
 
 use super::uploads::Moved;
 use super::uv_project::{Request, Sources};
-use super::{Attempt, Site, guard};
+use super::{Attempt, EnvironmentJob, guard};
 use crate::domain::model::{Origin, Package};
 use crate::domain::spec::{PackageSpec, Source, requirement_name};
 use crate::execution::index::newness;
@@ -24,7 +24,7 @@ macro_rules! granted {
 }
 pub(super) use granted;
 
-impl Site<'_> {
+impl EnvironmentJob<'_> {
     pub(super) fn resolve(&self) -> Attempt<Vec<Package>> {
         let mut moved = Moved::default();
         let mut request = Request { pre_for_all: self.spec.install.pre, ..Default::default() };

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use url::Url;
 
-use super::Site;
+use super::EnvironmentJob;
 use super::uploads::{Moved, local_path};
 use super::uv_project::Sources;
 use crate::domain::spec::Index;
@@ -11,7 +11,7 @@ use crate::domain::spec::Index;
 /// A simple index's folder holds one folder for each package, and often a folder of files.
 pub const INDEX_DEPTH: usize = 4;
 
-impl Site<'_> {
+impl EnvironmentJob<'_> {
     /// The values' own indexes first, since they hold what those values depend on.
     pub(super) fn sources(&self, moved: &mut Moved) -> Result<Sources> {
         let settings = &self.provisioner.index.settings;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::json;
 use url::Url;
 
-use super::Site;
+use super::EnvironmentJob;
 use super::builder::QUICK;
 use crate::util::digest::digest;
 
@@ -60,10 +60,12 @@ pub fn stamp(status: &std::fs::Metadata) -> (u64, u64, i64, i64, i64, i64) {
     (status.ino(), status.len(), status.mtime(), status.mtime_nsec(), status.ctime(), status.ctime_nsec())
 }
 
-impl Site<'_> {
+impl EnvironmentJob<'_> {
     /// A URL as the builder can reach it. `depth` limits how far into a folder the files are sent.
     pub(super) fn reachable(&self, url: &str, depth: usize, moved: &mut Moved) -> Result<String> {
-        let Some(path) = local_path(url).filter(|_| self.provisioner.runtime.system().contained) else {
+        let Some(path) =
+            local_path(url).filter(|_| !self.provisioner.runtime.capabilities().sees_harness_files)
+        else {
             return Ok(url.to_owned());
         };
         if let Some(there) = moved.find_file(&path).and_then(|there| Url::from_file_path(there).ok()) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Base, Chunk, Launch, Process, Role, Runtime, System, Unsuitable};
+use super::{Base, Capabilities, Chunk, Launch, Process, Role, Runtime, System, Unsuitable};
 use crate::domain::spec::ImageSpec;
 use crate::execution::index::HostSettings;
 
@@ -44,7 +44,6 @@ impl Local {
             arch: uname.machine().to_string_lossy().into_owned(),
             kernel: uname.release().to_string_lossy().into_owned(),
             cpus: std::thread::available_parallelism().map_or(1, usize::from),
-            contained: false,
             cache: cache_dir()?.to_string_lossy().into_owned(),
             scratch: std::path::absolute(std::env::temp_dir())?.to_string_lossy().into_owned(),
         };
@@ -55,6 +54,21 @@ impl Local {
 impl Runtime for Local {
     fn system(&self) -> &System {
         &self.system
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            runs_images: false,
+            runs_on_host_system: true,
+            adds_apt_packages: false,
+            sees_harness_files: true,
+            has_own_cache: false,
+            mounts_cache_read_only: false,
+            isolates_devices: false,
+            reuses_containers: false,
+            starts_slowly: false,
+            depends_on_engine: false,
+        }
     }
 
     fn image(&self, spec: &ImageSpec, apt: &[String], _: &HostSettings, _: &dyn Fn(&str)) -> Result<Base> {

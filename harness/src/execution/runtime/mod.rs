@@ -4,6 +4,7 @@
 //! remote engine needs no shared folder, and nothing outlives a harness that was killed.
 
 pub mod build_context;
+mod capabilities;
 pub mod docker;
 pub mod local;
 mod process;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
+pub use capabilities::Capabilities;
 pub use process::{Chunk, Lines, Process};
 
 use crate::domain::model::Image;
@@ -20,6 +22,8 @@ use crate::execution::index::HostSettings;
 
 pub trait Runtime: Send + Sync {
     fn system(&self) -> &System;
+
+    fn capabilities(&self) -> Capabilities;
 
     /// Pulls or builds an image and adds apt packages to it. `say` hears of slow steps.
     fn image(
@@ -88,8 +92,6 @@ pub struct System {
     pub arch: String,
     pub kernel: String,
     pub cpus: usize,
-    /// Whether processes run in containers, apart from the harness's files.
-    pub contained: bool,
     /// The cache's folder, as a process sees it.
     pub cache: String,
     /// Where a process may make temporary folders.

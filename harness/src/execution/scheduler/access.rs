@@ -5,12 +5,13 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 
-use super::aftercare::{CHECK_SECONDS, PAUSE, name_of, only, recovery_time, run_unlogged, worker};
+use super::recovery::{CHECK_SECONDS, PAUSE, name_of, only, recovery_time, run_unlogged, worker};
 use super::{Grant, Machine};
 use crate::domain::gpu::Gpu;
 use crate::domain::outcome::Observation;
 use crate::domain::spec::{CellSpec, Container, Probe, Program};
 use crate::execution::install::Prepared;
+use crate::execution::runtime::Capabilities;
 use crate::util::interrupt;
 
 /// Fails if the cell cannot use the granted GPUs. It looks once for each user and GPU of the host.
@@ -46,8 +47,8 @@ fn obstacle(
     let mut deadline = None;
     loop {
         let seen = check_devices(machine, cell, prepared, &only(gpu))?;
-        if let Some(node) = seen.said.facts.get("denied") {
-            let hint = how_to_allow(machine, prepared.base.image.is_some());
+        if let Some(node) = seen.output.facts.get("denied") {
+            let hint = how_to_allow(machine, machine.provisioner(cell).runtime.capabilities());
             return Ok(Some(format!("a cell may not open {node} on {}\nhint: {hint}", machine.name())));
         }
         let Some(fault) = fault_in(&seen) else { return Ok(None) };
@@ -67,14 +68,14 @@ fn obstacle(
 
 /// What a check found wrong with the GPU itself.
 pub fn fault_in(check: &Observation) -> Option<String> {
-    check.ending.timed_out.then(|| "its driver does not answer".to_owned()).or(check.said.failure.clone())
+    check.ending.timed_out.then(|| "its driver does not answer".to_owned()).or(check.output.failure.clone())
 }
 
-pub fn how_to_allow(machine: &Machine, contained: bool) -> String {
+pub fn how_to_allow(machine: &Machine, capabilities: Capabilities) -> String {
     let groups = machine.gpus.devices_of(&machine.gpus.found().gpus).groups;
     let groups = groups.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     let join = format!("run `sudo usermod -aG {groups} $USER`, then log in again");
-    match (contained, machine.gpus.passes_all) {
+    match (capabilities.isolates_devices, machine.gpus.passes_all) {
         (false, _) => join,
         (true, true) => format!(
             "rootless Podman keeps your groups only with crun, and rootless Docker never does; with Podman, {join}; \
@@ -93,10 +94,10 @@ pub fn check_devices(
     prepared: &Prepared,
     grant: &Grant,
 ) -> Result<Observation> {
-    let contained = machine.provisioner(like).runtime.system().contained;
+    let is_isolated = machine.provisioner(like).runtime.capabilities().isolates_devices;
     let nodes = machine.gpus.devices_of(&grant.gpus).nodes.into_iter();
     let mut argv = worker(machine, like, prepared, "device_check.py");
-    argv.extend(nodes.map(|(on_host, inside)| if contained { inside } else { on_host }));
+    argv.extend(nodes.map(|(on_host, inside)| if is_isolated { inside } else { on_host }));
     // Through its variables, an image may put a stand-in between the check and the driver.
     let of_image = prepared.base.env.keys().filter(|name| *name != "LD_LIBRARY_PATH");
     let cell = CellSpec {

@@ -45,7 +45,7 @@ struct Group {
 
 /// A machine, as the board sees it.
 #[derive(Default)]
-pub struct Seat {
+pub struct MachineState {
     pub name: String,
     /// How many cells of each target it runs at once.
     pub slots: HashMap<Target, usize>,
@@ -67,11 +67,11 @@ pub enum Presence {
     Gone,
 }
 
-pub struct Board {
+pub struct JobBoard {
     groups: Vec<Group>,
     /// Groups before this one have no job left.
     first_open: usize,
-    pub seats: Vec<Seat>,
+    pub machines: Vec<MachineState>,
     /// The jobs that have been handed out, and may come back.
     running: usize,
 }
@@ -83,16 +83,16 @@ pub struct Assignment {
 }
 
 /// Why a job comes back without a result.
-pub enum Mishap {
+pub enum NoResult {
     /// The host was lost, during the probe or before it.
     HostLost { during_probe: bool },
     /// The host still answers.
     Failed(End),
 }
 
-impl Board {
-    pub fn new(seats: Vec<Seat>) -> Board {
-        Board { groups: Vec::new(), first_open: 0, seats, running: 0 }
+impl JobBoard {
+    pub fn new(machines: Vec<MachineState>) -> JobBoard {
+        JobBoard { groups: Vec::new(), first_open: 0, machines, running: 0 }
     }
 
     /// Each job comes with whether each machine can take it.
@@ -134,19 +134,20 @@ impl Board {
 
     /// The machines that could run the group now.
     fn candidates(&self, group: &Group) -> impl Iterator<Item = usize> {
-        (0..self.seats.len()).filter(|&at| group.may_run_on(at) && self.seats[at].presence == Presence::Here)
+        (0..self.machines.len())
+            .filter(|&at| group.may_run_on(at) && self.machines[at].presence == Presence::Here)
     }
 
     /// Those of them that have its environment, or are making it.
     fn holders(&self, group: &Group) -> impl Iterator<Item = usize> {
-        self.candidates(group).filter(|&at| self.seats[at].environments.contains(&group.environment))
+        self.candidates(group).filter(|&at| self.machines[at].environments.contains(&group.environment))
     }
 
     /// How many rounds of cells wait for each machine and target.
     fn backlogs(&self) -> HashMap<(usize, &str), f64> {
         let mut rounds = HashMap::new();
         for (_, group) in self.open() {
-            let slots = |at: usize| self.seats[at].slots.get(&group.target).copied().unwrap_or(1);
+            let slots = |at: usize| self.machines[at].slots.get(&group.target).copied().unwrap_or(1);
             let all_slots: usize = self.holders(group).map(slots).sum();
             for at in self.holders(group) {
                 *rounds.entry((at, group.target.as_str())).or_default() +=
@@ -160,7 +161,7 @@ impl Board {
         let unprepared =
             || self.open().filter(|(_, group)| matches!(group.readiness[at], Readiness::Unprepared));
         let is_ours = |group: &Group| {
-            self.seats[at].environments.contains(&group.environment) || self.candidates(group).eq([at])
+            self.machines[at].environments.contains(&group.environment) || self.candidates(group).eq([at])
         };
         unprepared().next()?;
         if let Some((position, _)) = unprepared().find(|(_, group)| is_ours(group)) {
@@ -193,7 +194,7 @@ impl Board {
         let position = self.next_to_prepare(at, idle_since)?;
         let group = &mut self.groups[position];
         group.readiness[at] = Readiness::Preparing;
-        self.seats[at].environments.insert(group.environment.clone());
+        self.machines[at].environments.insert(group.environment.clone());
         Some((position, group.jobs.front()?.clone()))
     }
 
@@ -202,24 +203,24 @@ impl Board {
     }
 
     /// Returns the jobs that this leaves with no hope, and how they end.
-    pub fn set_unprepared(&mut self, group: usize, at: usize, mishap: Mishap) -> Vec<(Job, End)> {
+    pub fn set_unprepared(&mut self, group: usize, at: usize, no_result: NoResult) -> Vec<(Job, End)> {
         let is_ready = |readiness: &Readiness| matches!(readiness, Readiness::Ready(_));
         let group = &mut self.groups[group];
         let was_ready = is_ready(&group.readiness[at]);
-        group.readiness[at] = match mishap {
-            Mishap::Failed(end) => Readiness::Failed(end),
-            Mishap::HostLost { .. } => {
+        group.readiness[at] = match no_result {
+            NoResult::Failed(end) => Readiness::Failed(end),
+            NoResult::HostLost { .. } => {
                 group.setbacks += 1;
                 Readiness::Unprepared
             }
         };
         if !was_ready {
-            self.seats[at].environments.remove(&group.environment);
+            self.machines[at].environments.remove(&group.environment);
         }
         let end = if group.setbacks >= MAX_SETBACKS && !group.readiness.iter().any(is_ready) {
             Some(End::Error(format!("a host was lost {MAX_SETBACKS} times while it made the environment")))
         } else {
-            group.hopeless(&self.seats)
+            group.hopeless(&self.machines)
         };
         end.map_or(Vec::new(), |end| group.jobs.drain(..).map(|job| (job, end.clone())).collect())
     }
@@ -235,7 +236,7 @@ impl Board {
     pub fn take_hopeless(&mut self) -> Vec<(Job, End)> {
         let mut taken = Vec::new();
         for group in self.groups[self.first_open..].iter_mut().filter(|group| !group.jobs.is_empty()) {
-            if let Some(end) = group.hopeless(&self.seats) {
+            if let Some(end) = group.hopeless(&self.machines) {
                 taken.extend(group.jobs.drain(..).map(|job| (job, end.clone())));
             }
         }
@@ -244,7 +245,7 @@ impl Board {
 
     /// After an outage, what the machine had prepared must be looked at again.
     pub fn welcome_back(&mut self, at: usize) {
-        self.seats[at].presence = Presence::Here;
+        self.machines[at].presence = Presence::Here;
         for group in self.groups.iter_mut().filter(|group| !matches!(group.readiness[at], Readiness::Refused))
         {
             group.readiness[at] = Readiness::Unprepared;
@@ -254,7 +255,7 @@ impl Board {
     /// The first job that is ready on the machine and whose target is not among the `busy`.
     pub fn offer(&self, at: usize, busy: &[Target]) -> Option<(usize, Job)> {
         // Suspects are kept apart, so that a cell that was merely beside the cause is cleared.
-        let may_start = |group: &Group| group.strikes.is_empty() || !self.seats[at].has_suspect;
+        let may_start = |group: &Group| group.strikes.is_empty() || !self.machines[at].has_suspect;
         let mut ready = self.open().filter(|(_, group)| {
             matches!(group.readiness[at], Readiness::Ready(_))
                 && !busy.contains(&group.target)
@@ -271,7 +272,7 @@ impl Board {
 
     /// How many containers may be handed on to the group's waiting jobs.
     fn containers_of(&self, group: &Group, at: usize) -> usize {
-        if self.seats[at].reuses_containers && group.target == Target::Cpu { group.running } else { 0 }
+        if self.machines[at].reuses_containers && group.target == Target::Cpu { group.running } else { 0 }
     }
 
     pub fn has_container_for_each_job(&self, group: usize, at: usize) -> bool {
@@ -299,17 +300,17 @@ impl Board {
         let job = group.jobs.pop_front_if(|next| next.cell.container == offered.cell.container)?;
         self.running += 1;
         group.running += 1;
-        self.seats[at].has_suspect |= !group.strikes.is_empty();
+        self.machines[at].has_suspect |= !group.strikes.is_empty();
         Some(Assignment { group: position, job, prepared: Arc::clone(prepared) })
     }
 
-    /// Ends an assignment. After a mishap the job waits again, or else this says how it ends.
-    pub fn release(&mut self, at: usize, from: usize, job: &Job, mishap: Option<Mishap>) -> Option<End> {
+    /// Ends an assignment. With no result the job waits again, or else this says how it ends.
+    pub fn release(&mut self, at: usize, from: usize, job: &Job, no_result: Option<NoResult>) -> Option<End> {
         self.running -= 1;
         self.groups[from].running -= 1;
         let from = &self.groups[from];
-        self.seats[at].has_suspect &= from.strikes.is_empty();
-        let mishap = mishap?;
+        self.machines[at].has_suspect &= from.strikes.is_empty();
+        let no_result = no_result?;
         let afresh = |readiness: &Readiness| match readiness {
             Readiness::Preparing => Readiness::Unprepared,
             other => other.clone(),
@@ -323,14 +324,14 @@ impl Board {
             setbacks: from.setbacks,
             running: 0,
         };
-        match mishap {
-            Mishap::HostLost { during_probe: true } => group.strikes.push(self.seats[at].name.clone()),
-            Mishap::HostLost { during_probe: false } => group.setbacks += 1,
+        match no_result {
+            NoResult::HostLost { during_probe: true } => group.strikes.push(self.machines[at].name.clone()),
+            NoResult::HostLost { during_probe: false } => group.setbacks += 1,
             // One more host tells a fault of the host from one that the cell would meet anywhere.
-            Mishap::Failed(end) if group.readiness.iter().any(|r| matches!(r, Readiness::Failed(_))) => {
+            NoResult::Failed(end) if group.readiness.iter().any(|r| matches!(r, Readiness::Failed(_))) => {
                 return Some(end);
             }
-            Mishap::Failed(end) => group.readiness[at] = Readiness::Failed(end),
+            NoResult::Failed(end) => group.readiness[at] = Readiness::Failed(end),
         }
         if group.strikes.len() >= MAX_STRIKES {
             let hosts = group.strikes.join(", then ");
@@ -343,7 +344,7 @@ impl Board {
                 "its host was lost each time that the cell was about to start".to_owned(),
             ));
         }
-        let end = group.hopeless(&self.seats);
+        let end = group.hopeless(&self.machines);
         self.groups.extend(end.is_none().then_some(group));
         end
     }
@@ -355,10 +356,10 @@ impl Group {
     }
 
     /// How the jobs end, if no machine that is here or still waited for can run them.
-    fn hopeless(&self, seats: &[Seat]) -> Option<End> {
-        let able: Vec<&Seat> =
-            (0..seats.len()).filter(|&at| self.may_run_on(at)).map(|at| &seats[at]).collect();
-        if able.iter().any(|seat| seat.presence != Presence::Gone) {
+    fn hopeless(&self, machines: &[MachineState]) -> Option<End> {
+        let able: Vec<&MachineState> =
+            (0..machines.len()).filter(|&at| self.may_run_on(at)).map(|at| &machines[at]).collect();
+        if able.iter().any(|state| state.presence != Presence::Gone) {
             return None;
         }
         let failures = || {
@@ -368,7 +369,7 @@ impl Group {
             })
         };
         let lost = (!able.is_empty()).then(|| {
-            let names: Vec<&str> = able.iter().map(|seat| &*seat.name).collect();
+            let names: Vec<&str> = able.iter().map(|state| &*state.name).collect();
             let ran =
                 if self.strikes.is_empty() { "" } else { "; the cell was running when its host went down" };
             End::Error(format!("{} stopped answering and did not come back{ran}", names.join(" and ")))

@@ -6,9 +6,10 @@ use super::*;
 use crate::domain::spec::CellSpec;
 
 /// Machines of one slot each, and so many jobs for each environment.
-fn board(machines: usize, sizes: &[usize]) -> Board {
-    let mut board =
-        Board::new((0..machines).map(|at| Seat { name: format!("h{at}"), ..Default::default() }).collect());
+fn board(machines: usize, sizes: &[usize]) -> JobBoard {
+    let mut board = JobBoard::new(
+        (0..machines).map(|at| MachineState { name: format!("h{at}"), ..Default::default() }).collect(),
+    );
     let environments = sizes.iter().enumerate().flat_map(|(at, size)| std::iter::repeat_n(at, *size));
     board.add(environments.enumerate().map(|(number, environment)| {
         let mut cell = CellSpec { gfx: Target::Cpu, ..Default::default() };
@@ -18,13 +19,13 @@ fn board(machines: usize, sizes: &[usize]) -> Board {
     board
 }
 
-fn prepare(board: &mut Board, at: usize) -> Option<usize> {
+fn prepare(board: &mut JobBoard, at: usize) -> Option<usize> {
     let (group, _) = board.claim_preparation(at, None)?;
     board.set_ready(group, at, Arc::default());
     Some(group)
 }
 
-fn start(board: &mut Board, at: usize) -> Option<Assignment> {
+fn start(board: &mut JobBoard, at: usize) -> Option<Assignment> {
     let (group, job) = board.offer(at, &[])?;
     board.accept(group, at, &job)
 }
@@ -41,9 +42,9 @@ fn an_environment_is_made_twice_only_for_a_long_queue() {
 fn a_host_that_has_an_environment_gets_its_cells_unless_it_is_away() {
     let mut board = board(2, &[2]);
     let environment = board.groups[0].environment.clone();
-    board.seats[1].environments.insert(environment);
+    board.machines[1].environments.insert(environment);
     assert_eq!(prepare(&mut board, 0), None);
-    board.seats[1].presence = Presence::Away;
+    board.machines[1].presence = Presence::Away;
     assert_eq!(prepare(&mut board, 0), Some(0));
 }
 
@@ -52,7 +53,7 @@ fn cells_that_went_down_together_are_tried_apart() {
     let mut board = board(1, &[2]);
     prepare(&mut board, 0);
     for Assignment { group, job, .. } in [start(&mut board, 0).unwrap(), start(&mut board, 0).unwrap()] {
-        assert!(board.release(0, group, &job, Some(Mishap::HostLost { during_probe: true })).is_none());
+        assert!(board.release(0, group, &job, Some(NoResult::HostLost { during_probe: true })).is_none());
     }
     let first = start(&mut board, 0).unwrap();
     assert!(start(&mut board, 0).is_none());
@@ -64,7 +65,7 @@ fn cells_that_went_down_together_are_tried_apart() {
 fn a_new_container_goes_to_a_group_that_has_none() {
     for (reuses_containers, groups) in [(true, [0, 1, 0, 0, 1]), (false, [0, 0, 0, 1, 1])] {
         let mut board = board(1, &[3, 2]);
-        board.seats[0].reuses_containers = reuses_containers;
+        board.machines[0].reuses_containers = reuses_containers;
         while prepare(&mut board, 0).is_some() {}
         assert_eq!(groups.map(|_| start(&mut board, 0).unwrap().group), groups);
     }
@@ -73,7 +74,7 @@ fn a_new_container_goes_to_a_group_that_has_none() {
 #[test]
 fn a_groups_last_jobs_can_count_on_the_containers_of_its_running_ones() {
     let mut board = board(1, &[4]);
-    board.seats[0].reuses_containers = true;
+    board.machines[0].reuses_containers = true;
     prepare(&mut board, 0);
     let first = start(&mut board, 0).unwrap();
     assert!(!board.has_container_for_each_job(0, 0));
@@ -107,31 +108,31 @@ proptest! {
         let (mut board, mut luck) = (board(machines, &sizes), luck.into_iter());
         let (mut ended, mut strikes) = (Vec::new(), HashMap::<usize, usize>::new());
         for at in (0..machines).cycle().take(2000) {
-            let mut mishap = || match luck.next() {
-                Some(0 | 1) => Some(Mishap::HostLost { during_probe: true }),
-                Some(2) => Some(Mishap::Failed(End::Error("broke".into()))),
+            let mut no_result = || match luck.next() {
+                Some(0 | 1) => Some(NoResult::HostLost { during_probe: true }),
+                Some(2) => Some(NoResult::Failed(End::Error("broke".into()))),
                 _ => None,
             };
-            if board.seats[at].presence == Presence::Gone {
+            if board.machines[at].presence == Presence::Gone {
                 continue;
             }
             if let Some((group, _)) = board.claim_preparation(at, None) {
-                match mishap() {
-                    Some(mishap) => ended.extend(board.set_unprepared(group, at, mishap).iter().map(|(job, _)| job.number)),
+                match no_result() {
+                    Some(no_result) => ended.extend(board.set_unprepared(group, at, no_result).iter().map(|(job, _)| job.number)),
                     None => board.set_ready(group, at, Arc::default()),
                 }
             }
             let Some(Assignment { group, job, .. }) = start(&mut board, at) else { continue };
-            let mishap = mishap();
-            let (has_result, is_lost) = (mishap.is_none(), matches!(mishap, Some(Mishap::HostLost { .. })));
+            let no_result = no_result();
+            let (has_result, is_lost) = (no_result.is_none(), matches!(no_result, Some(NoResult::HostLost { .. })));
             prop_assert!(strikes.get(&job.number) < Some(&2));
-            if board.release(at, group, &job, mishap).is_some() || has_result {
+            if board.release(at, group, &job, no_result).is_some() || has_result {
                 ended.push(job.number);
             }
             if is_lost {
                 *strikes.entry(job.number).or_default() += 1;
                 match luck.next() {
-                    Some(0..3) => board.seats[at].presence = Presence::Gone,
+                    Some(0..3) => board.machines[at].presence = Presence::Gone,
                     _ => board.welcome_back(at),
                 }
                 ended.extend(board.take_hopeless().iter().map(|(job, _)| job.number));

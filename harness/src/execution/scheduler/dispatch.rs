@@ -55,7 +55,7 @@ pub fn run(worker: &Worker, wait_for_host: Duration) {
 /// Tells the board whether the machine is there, and resets it after an outage. True if it can work.
 fn attend(worker: &Worker, load: &Load, wait_for_host: Duration) -> bool {
     let (machine, health) = (worker.machine, worker.machine.main.runtime.health());
-    let before = worker.board().seats[worker.at].presence;
+    let before = worker.board().machines[worker.at].presence;
     let presence = match health.down_since {
         Some(since) if since.elapsed() > wait_for_host => Presence::Gone,
         Some(_) => Presence::Away,
@@ -79,7 +79,7 @@ fn attend(worker: &Worker, load: &Load, wait_for_host: Duration) -> bool {
             worker.emit(Event::Working(news));
         }
         let mut board = worker.board();
-        board.seats[worker.at].presence = presence;
+        board.machines[worker.at].presence = presence;
         let hopeless = board.take_hopeless();
         drop(board);
         worker.abandon(hopeless);
@@ -106,7 +106,7 @@ fn start_cells<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load)
     let machine = worker.machine;
     // How many containers may be started ahead of their turn.
     let head_start =
-        if machine.main.runtime.system().contained { machine.cpu_cells().div_ceil(2) } else { 0 };
+        if machine.main.runtime.capabilities().starts_slowly { machine.cpu_cells().div_ceil(2) } else { 0 };
     let mut busy_targets = Vec::new();
     while load.cells.load(SeqCst) < machine.all_cells() + head_start && !interrupt::stopping() {
         if load.cpu_cells.load(SeqCst) >= machine.cpu_cells() + head_start {

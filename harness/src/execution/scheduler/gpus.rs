@@ -12,8 +12,8 @@ use crate::domain::names::Target;
 use crate::domain::spec::CellSpec;
 use crate::execution::gpu::lease::Leases;
 use crate::execution::gpu::{Discovery, discover};
-use crate::execution::runtime::Devices;
 use crate::execution::runtime::docker::Keeper;
+use crate::execution::runtime::{Capabilities, Devices};
 use crate::util::memo::Memo;
 
 pub struct Gpus {
@@ -184,11 +184,12 @@ impl Gpus {
         &self,
         cell: &CellSpec,
         grant: &Grant,
-        contained: bool,
+        capabilities: Capabilities,
         env: &mut BTreeMap<String, Option<String>>,
     ) {
         let may_see_all = self.found.gpus.is_empty() || (cell.wants_gpu() && cell.container.all_gpus);
-        let sees_no_other = contained && (!self.passes_all || grant.gpus.is_empty() || may_see_all);
+        let sees_no_other =
+            capabilities.isolates_devices && (!self.passes_all || grant.gpus.is_empty() || may_see_all);
         if self.root.is_none() || sees_no_other || (may_see_all && !self.is_share) {
             return;
         }
@@ -198,7 +199,7 @@ impl Gpus {
             .and_then(Option::as_ref)
             .is_none_or(|own| gpu::numbers_in(own).next() == Some(0));
         // A container counts only the GPUs that it was passed, which on a share are not all.
-        let number = |gpu: &Gpu| match contained {
+        let number = |gpu: &Gpu| match capabilities.isolates_devices {
             true => self.found.gpus.iter().filter(|other| other.index < gpu.index).count().to_string(),
             false => gpu.index.to_string(),
         };

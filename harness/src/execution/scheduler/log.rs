@@ -30,7 +30,7 @@ pub struct Log<'a> {
     tail: VecDeque<Vec<u8>>,
     tail_bytes: usize,
     dropped_bytes: u64,
-    said: ProbeOutput,
+    reported: ProbeOutput,
     stage_started: Instant,
 }
 
@@ -46,7 +46,7 @@ impl<'a> Log<'a> {
             tail: VecDeque::new(),
             tail_bytes: 0,
             dropped_bytes: 0,
-            said: ProbeOutput::default(),
+            reported: ProbeOutput::default(),
             stage_started: Instant::now(),
         })
     }
@@ -77,7 +77,7 @@ impl<'a> Log<'a> {
         }
         let tail = self.tail.make_contiguous().concat();
         self.write(&tail)?;
-        Ok(self.said)
+        Ok(self.reported)
     }
 
     fn take(&mut self, lines: Vec<u8>) -> io::Result<()> {
@@ -109,27 +109,27 @@ impl<'a> Log<'a> {
             match (word, text.split_once('=')) {
                 ("stage", _) => {
                     self.close_stage();
-                    self.said.stages.truncate(MAX_MARKERS - 1);
-                    self.said.stages.push(Stage { name: text.to_owned(), seconds: 0.0 });
+                    self.reported.stages.truncate(MAX_MARKERS - 1);
+                    self.reported.stages.push(Stage { name: text.to_owned(), seconds: 0.0 });
                 }
-                ("fact", Some((key, value))) if self.said.facts.len() < MAX_MARKERS => {
-                    self.said.facts.insert(key.to_owned(), value.to_owned());
+                ("fact", Some((key, value))) if self.reported.facts.len() < MAX_MARKERS => {
+                    self.reported.facts.insert(key.to_owned(), value.to_owned());
                 }
-                ("fail:", _) => _ = self.said.failure.get_or_insert_with(|| text.to_owned()),
-                ("fallback:", _) => _ = self.said.fallback.get_or_insert_with(|| text.to_owned()),
-                ("done", _) => self.said.done = true,
+                ("fail:", _) => _ = self.reported.failure.get_or_insert_with(|| text.to_owned()),
+                ("fallback:", _) => _ = self.reported.fallback.get_or_insert_with(|| text.to_owned()),
+                ("done", _) => self.reported.done = true,
                 _ => {}
             }
         }
-        if self.watch_for_fallback && self.said.fallback.is_none() {
-            self.said.fallback =
+        if self.watch_for_fallback && self.reported.fallback.is_none() {
+            self.reported.fallback =
                 crate::domain::diagnosis::fallback_line(lines).map(|line| self.secrets.redact(&line));
         }
     }
 
     fn close_stage(&mut self) {
         let started = std::mem::replace(&mut self.stage_started, Instant::now());
-        if let Some(stage) = self.said.stages.last_mut() {
+        if let Some(stage) = self.reported.stages.last_mut() {
             stage.seconds = (started.elapsed().as_secs_f64() * 1000.0).round() / 1000.0;
         }
     }
@@ -145,18 +145,18 @@ mod tests {
         secrets.add("opensesame");
         let mut log = Log::create(file.path(), &secrets, true).unwrap();
         output.chunks(chunk).for_each(|chunk| log.push(chunk).unwrap());
-        let said = log.finish().unwrap();
-        (std::fs::read_to_string(file.path()).unwrap(), said)
+        let reported = log.finish().unwrap();
+        (std::fs::read_to_string(file.path()).unwrap(), reported)
     }
 
     #[test]
     fn how_output_is_split_changes_nothing() {
         let output = "[gfxmatrix] stage init\né opensesame [gfxmatrix] done\n[gfxmatrix] fact mean=0.5\nend";
         for chunk in 1..output.len() {
-            let (log, said) = logged(output.as_bytes(), chunk);
+            let (log, reported) = logged(output.as_bytes(), chunk);
             assert_eq!(log, output.replace("opensesame", "***"));
             assert_eq!(
-                (said.stages[0].name.as_str(), said.facts["mean"].as_str(), said.done),
+                (reported.stages[0].name.as_str(), reported.facts["mean"].as_str(), reported.done),
                 ("init", "0.5", false)
             );
         }
@@ -168,7 +168,7 @@ mod tests {
         let output = format!(
             "first\n{filler}Arch=[Arch.amdgpu] is not supported, falling back to CPU\n{filler}last\n"
         );
-        let (log, said) = logged(output.as_bytes(), 32 << 10);
+        let (log, reported) = logged(output.as_bytes(), 32 << 10);
         assert!(
             log.starts_with("first\n")
                 && log.ends_with("last\n")
@@ -176,6 +176,6 @@ mod tests {
                 && !log.contains("CPU")
         );
         assert!(log.len() < HEAD_BYTES + TAIL_BYTES + (128 << 10));
-        assert!(said.fallback.unwrap().contains("falling back to CPU"));
+        assert!(reported.fallback.unwrap().contains("falling back to CPU"));
     }
 }

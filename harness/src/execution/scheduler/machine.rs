@@ -14,7 +14,7 @@ const MAX_DEFAULT_CPU_CELLS: usize = 16;
 pub struct Machine {
     pub main: Provisioner,
     /// For cells whose image is `host`, where `main` runs containers on the harness's own machine.
-    pub beside: Option<Provisioner>,
+    pub uncontained: Option<Provisioner>,
     pub gpus: Gpus,
     /// How many cells may run at once; by default one for each core, and one for each GPU.
     pub jobs: Option<usize>,
@@ -45,7 +45,7 @@ impl Machine {
     }
 
     pub fn provisioner(&self, cell: &CellSpec) -> &Provisioner {
-        self.beside.as_ref().filter(|_| cell.environment.image == ImageSpec::Host).unwrap_or(&self.main)
+        self.uncontained.as_ref().filter(|_| cell.environment.image == ImageSpec::Host).unwrap_or(&self.main)
     }
 
     /// Why this machine can never take the cell. Known before anything is downloaded.
@@ -53,8 +53,8 @@ impl Machine {
         if cell.wants_gpu() && self.gpus.of_target(&cell.gfx).next().is_none() {
             return Some(self.gpus.why_lacking(&cell.gfx));
         }
-        let contained = self.provisioner(cell).runtime.system().contained;
-        (contained && cell.environment.image == ImageSpec::Host)
+        let has_host_system = self.provisioner(cell).runtime.capabilities().runs_on_host_system;
+        (!has_host_system && cell.environment.image == ImageSpec::Host)
             .then(|| "a remote engine cannot run a cell on its host's own system".to_owned())
     }
 

@@ -1,20 +1,20 @@
-//! Engines run batches of jobs on hosts, and report what happened. They judge nothing.
+//! Schedulers run batches of jobs on hosts, and report what happened. They judge nothing.
 
 mod access;
-mod aftercare;
 mod board;
 mod dispatch;
 mod gpus;
 mod health;
+pub mod interactive;
 mod log;
 mod machine;
 mod placements;
 mod pool;
 mod probe;
-pub mod shell;
+mod probe_slots;
+mod recovery;
 pub mod slurm;
 mod spares;
-mod turns;
 mod worker;
 
 use std::path::PathBuf;
@@ -32,7 +32,7 @@ use crate::domain::model::{Environment, Host};
 use crate::domain::outcome::Outcome;
 use crate::domain::spec::CellSpec;
 
-pub trait Engine {
+pub trait Scheduler {
     fn hosts(&self) -> Vec<Host>;
 
     fn submit(&self, jobs: Vec<Job>) -> Result<Handle>;
@@ -50,7 +50,7 @@ pub trait Engine {
     fn cancel(&self, handle: &Handle);
 }
 
-/// Names a submitted batch. It can be stored, for an engine whose jobs outlive the harness.
+/// Names a submitted batch. It can be stored, for a scheduler whose jobs outlive the harness.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Handle(pub String);
 

@@ -1,4 +1,4 @@
-//! The engine for hosts that the harness drives itself. Each has a dispatcher, which takes work from
+//! The scheduler for hosts that the harness drives itself. Each has a dispatcher, which takes work from
 //! one shared board.
 
 use std::collections::HashMap;
@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::board::{Board, Seat};
+use super::board::{JobBoard, MachineState};
 use super::worker::{Shared, Worker};
-use super::{Engine, Event, Handle, Job, Machine, dispatch, placements};
+use super::{Event, Handle, Job, Machine, Scheduler, dispatch, placements};
 use crate::domain::model::Host;
 use crate::domain::names::Target;
 use crate::domain::outcome::{End, Outcome};
@@ -41,15 +41,15 @@ impl Pool {
         }
     }
 
-    fn seat(&self, machine: &Machine) -> Seat {
+    fn initial_state(&self, machine: &Machine) -> MachineState {
         let mut slots = HashMap::from([(Target::Cpu, machine.cpu_cells())]);
         for gpu in &machine.gpus.found().gpus {
             *slots.entry(gpu.target.clone()).or_default() += machine.gpus.cells_per_gpu as usize;
         }
         let name = machine.name().to_owned();
         let environments = placements::recall(&name);
-        let reuses_containers = machine.main.runtime.system().contained;
-        Seat { name, slots, environments, reuses_containers, ..Default::default() }
+        let reuses_containers = machine.main.runtime.capabilities().reuses_containers;
+        MachineState { name, slots, environments, reuses_containers, ..Default::default() }
     }
 
     /// Whether each machine can take the job; or how it ends, if none can.
@@ -74,7 +74,7 @@ impl Pool {
     }
 }
 
-impl Engine for Pool {
+impl Scheduler for Pool {
     fn hosts(&self) -> Vec<Host> {
         self.machines.iter().map(Machine::host).collect()
     }
@@ -90,7 +90,8 @@ impl Engine for Pool {
         let jobs = locked(&self.batches)
             .remove(&handle.0)
             .context("the batch ended with the process that submitted it")?;
-        let mut board = Board::new(self.machines.iter().map(|machine| self.seat(machine)).collect());
+        let mut board =
+            JobBoard::new(self.machines.iter().map(|machine| self.initial_state(machine)).collect());
         let mut refused = Vec::new();
         board.add(jobs.into_iter().filter_map(|job| {
             let takers = self.takers(&job).map_err(|end| refused.push((job.number, end))).ok()?;

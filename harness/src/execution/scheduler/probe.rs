@@ -60,7 +60,7 @@ pub fn start(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Gr
 /// Whether the supervisor can tell all that the cell may leave in its container. With any `[container]`
 /// setting, the cell may reach more than it checks, or count on every byte of a limit.
 pub fn may_share_container(machine: &Machine, cell: &CellSpec) -> bool {
-    machine.provisioner(cell).runtime.system().contained
+    machine.provisioner(cell).runtime.capabilities().reuses_containers
         && !cell.wants_gpu()
         && cell.container == Container::default()
 }
@@ -90,12 +90,12 @@ pub fn run_and_keep(
         Log::create(&job.log, &machine.secrets, !job.cell.asks_for_cpu()).with_context(unwritable)?;
     let ended =
         supervise::run_and_keep(process, &task, &mut |bytes| log.push(bytes).with_context(unwritable));
-    let said = log.finish().with_context(unwritable);
+    let output = log.finish().with_context(unwritable);
     let steers = |name: &str| gpu::is_override(name) || gpu::is_filter(name);
     let mut image_env = prepared.base.env.clone();
     image_env.retain(|name, _| job.cell.wants_gpu() && steers(name) && !job.cell.env.contains_key(name));
     let (ending, kept) = ended?;
-    Ok((Observation { ending, said: said?, image_env, saw_every_gpu: machine.gpus.passes_all }, kept))
+    Ok((Observation { ending, output: output?, image_env, saw_every_gpu: machine.gpus.passes_all }, kept))
 }
 
 fn with_paths(text: &str, prepared: &Prepared) -> String {
@@ -132,7 +132,8 @@ pub(super) fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, gran
     let fill = |text: &String| with_paths(text, prepared);
     let variables = prepared.environment.variables_with(&cell.env).into_iter();
     let mut env = variables.map(|(name, value)| (name, value.as_ref().map(fill))).collect();
-    machine.gpus.confine(cell, grant, system.contained, &mut env);
+    let capabilities = machine.provisioner(cell).runtime.capabilities();
+    machine.gpus.confine(cell, grant, capabilities, &mut env);
     let python_folder = prepared.python.rsplit_once('/').map(|(folder, _)| folder.to_owned());
     Ok(Task {
         argv: command(machine, cell, prepared)?,
@@ -140,7 +141,7 @@ pub(super) fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, gran
         files: cell.probe.files.clone(),
         venv: prepared.venv.clone(),
         path: python_folder
-            .filter(|_| prepared.python != prepared.base_python || !system.contained)
+            .filter(|_| prepared.python != prepared.base_python || prepared.base.image.is_none())
             .into_iter()
             .collect(),
         seconds: cell.timeout_seconds,

@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::aftercare::Aftercare;
-use super::board::{Assignment, Board, Mishap};
+use super::board::{Assignment, JobBoard, NoResult};
 use super::gpus::Grant;
 use super::probe::Shape;
+use super::probe_slots::ProbeSlots;
+use super::recovery::GpuRecovery;
 use super::spares::Spares;
-use super::turns::Turns;
 use super::{Event, Job, Machine, placements, probe};
 use crate::domain::gpu::Gpu;
 use crate::domain::outcome::{End, Ending, Outcome};
@@ -28,7 +28,7 @@ use crate::util::memo::locked;
 const SHUTDOWN_LEAD: Duration = Duration::from_secs(3);
 
 pub struct Shared {
-    pub board: Mutex<Board>,
+    pub board: Mutex<JobBoard>,
     pub changed: Condvar,
 }
 
@@ -42,7 +42,7 @@ pub struct Worker<'a> {
     changes: AtomicU64,
     /// The environments that earlier batches made here.
     remembered: HashSet<String>,
-    turns: Turns,
+    slots: ProbeSlots,
     events: Sender<Event>,
 }
 
@@ -54,7 +54,7 @@ impl<'a> Worker<'a> {
         recovered: &'a AtomicU64,
         events: Sender<Event>,
     ) -> Worker<'a> {
-        let remembered = locked(&shared.board).seats[at].environments.clone();
+        let remembered = locked(&shared.board).machines[at].environments.clone();
         Worker {
             at,
             machine,
@@ -63,12 +63,12 @@ impl<'a> Worker<'a> {
             remembered,
             changes: AtomicU64::new(0),
             spares: Spares::default(),
-            turns: Turns::new(machine.all_cells(), machine.cpu_cells()),
+            slots: ProbeSlots::new(machine.all_cells(), machine.cpu_cells()),
             events,
         }
     }
 
-    pub fn board(&self) -> MutexGuard<'_, Board> {
+    pub fn board(&self) -> MutexGuard<'_, JobBoard> {
         locked(&self.shared.board)
     }
 
@@ -124,17 +124,17 @@ impl<'a> Worker<'a> {
 
     /// Leaves a group to other machines, or to this one after its outage.
     pub fn give_up(&self, group: usize, error: &anyhow::Error) {
-        let mishap = match self.is_lost() {
-            true => Mishap::HostLost { during_probe: false },
-            false => Mishap::Failed(self.end_of(error)),
+        let no_result = match self.is_lost() {
+            true => NoResult::HostLost { during_probe: false },
+            false => NoResult::Failed(self.end_of(error)),
         };
-        let hopeless = self.board().set_unprepared(group, self.at, mishap);
+        let hopeless = self.board().set_unprepared(group, self.at, no_result);
         self.abandon(hopeless);
     }
 
     pub fn prepare(&self, group: usize, job: &Job) {
         let provisioner = self.machine.provisioner(&job.cell);
-        let is_alone = self.board().seats.len() == 1;
+        let is_alone = self.board().machines.len() == 1;
         let place = if is_alone { String::new() } else { format!(" on {}", self.machine.name()) };
         let say = |step: &str| self.emit(Event::Working(self.machine.secrets.redact(step) + &place));
         match provisioner.prepare(&job.cell.environment, job.locked.as_deref(), &say) {
@@ -151,7 +151,8 @@ impl<'a> Worker<'a> {
                     );
                 }
                 let environment = job.cell.environment.key();
-                if provisioner.runtime.system().contained && !self.remembered.contains(&environment) {
+                if provisioner.runtime.capabilities().has_own_cache && !self.remembered.contains(&environment)
+                {
                     placements::remember(self.machine.name(), &environment);
                 }
                 self.board().set_ready(group, self.at, Arc::new(prepared));
@@ -172,7 +173,7 @@ impl<'a> Worker<'a> {
     /// Whether a probe's bad end may be the work of its host's shutdown or freeze.
     fn fell_with_its_host(&self, ending: &Ending) -> bool {
         let runtime = &self.machine.main.runtime;
-        if ending.exit_code == Some(0) || !runtime.system().contained || interrupt::stopping() {
+        if ending.exit_code == Some(0) || !runtime.capabilities().depends_on_engine || interrupt::stopping() {
             return false;
         }
         let from_outside = ["SIGTERM", "SIGKILL", "SIGHUP"].map(Some).contains(&ending.signal.as_deref());
@@ -188,7 +189,7 @@ impl<'a> Worker<'a> {
         let (Some(gpu), runtime) = (grant.gpus.first(), &*self.machine.main.runtime) else { return };
         let next = |promised| {
             let (Job { cell, .. }, prepared) = self.board().upcoming(self.at, &gpu.target, promised)?;
-            let fits = self.machine.provisioner(&cell).runtime.system().contained
+            let fits = self.machine.provisioner(&cell).runtime.capabilities().starts_slowly
                 && cell.container.all_gpus == running.cell.container.all_gpus;
             fits.then(|| Shape::of(self.machine, &cell, &prepared, grant))
         };
@@ -242,7 +243,7 @@ impl<'a> Worker<'a> {
         let say = |step: &str| self.emit(Event::Working(self.machine.secrets.redact(step)));
         let process = inherited.map_or_else(|| self.checked_supervisor(job, prepared, &grant, &say), Ok);
         let observed = process.and_then(|process| {
-            self.turns.during(!job.cell.wants_gpu(), || {
+            self.slots.during(!job.cell.wants_gpu(), || {
                 anyhow::ensure!(!interrupt::stopping(), "interrupted");
                 anyhow::ensure!(!self.had_outage(), "the host was lost");
                 (outcome.started, during_probe) = (Timestamp::now(), true);
@@ -264,7 +265,7 @@ impl<'a> Worker<'a> {
             })
         });
         if let Ok(Some(observed)) = &observed {
-            Aftercare { machine: self.machine, job, prepared, grant: &grant, say: &say }.follow(observed);
+            GpuRecovery { machine: self.machine, job, prepared, grant: &grant, say: &say }.follow(observed);
         }
         let exited = matches!(&observed, Ok(Some(Ok(seen))) if seen.ending.exit_code.is_some());
         if !exited && !grant.gpus.is_empty() {
@@ -272,14 +273,14 @@ impl<'a> Worker<'a> {
             self.spares.discard_all();
         }
         drop(grant);
-        let lost = Mishap::HostLost { during_probe };
-        let (end, mishap) = match observed {
+        let lost = NoResult::HostLost { during_probe };
+        let (end, no_result) = match observed {
             Ok(Some(Ok(observation))) => (Some(End::Ran(Box::new(observation))), None),
             Ok(None) => (None, Some(lost)),
             Err(_) if self.is_lost() => (None, Some(lost)),
-            Ok(Some(Err(error))) | Err(error) => (None, Some(Mishap::Failed(self.end_of(&error)))),
+            Ok(Some(Err(error))) | Err(error) => (None, Some(NoResult::Failed(self.end_of(&error)))),
         };
-        let given_up = self.board().release(self.at, group, job, mishap);
+        let given_up = self.board().release(self.at, group, job, no_result);
         outcome.end = end.or(given_up)?;
         outcome.inputs = outcome.host.as_ref().map(|host| probe::inputs(&job.cell, prepared, host));
         outcome.environment = Some(Arc::clone(&prepared.environment));

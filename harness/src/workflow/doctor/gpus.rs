@@ -71,7 +71,7 @@ pub fn permissions(machine: &Machine, from_inside: Option<&Result<Observation>>)
         return Vec::new();
     }
     let groups = devices.groups.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-    let mend = how_to_allow(machine, machine.main.runtime.system().contained);
+    let mend = how_to_allow(machine, machine.main.runtime.capabilities());
     let reset = "read dmesg, then reset the GPU or reboot";
     let opening = match from_inside {
         None => {
@@ -84,7 +84,7 @@ pub fn permissions(machine: &Machine, from_inside: Option<&Result<Observation>>)
             )
         }
         Some(Err(error)) => Check::failed("permissions", &format!("{error:#}"), &mend),
-        Some(Ok(seen)) => match (seen.said.facts.get("denied"), &seen.said.failure) {
+        Some(Ok(seen)) => match (seen.output.facts.get("denied"), &seen.output.failure) {
             (Some(node), _) => Check::failed("permissions", &format!("a cell may not open {node}"), &mend),
             (_, Some(problem)) => Check::failed("driver", problem, reset),
             _ if seen.ending.exit_code != Some(0) => {

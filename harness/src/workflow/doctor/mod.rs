@@ -58,7 +58,7 @@ impl Check {
 
 /// `cells` are those of the given matrix, if there is one.
 pub fn check_machine(machine: &Machine, cells: &[CellSpec]) -> Vec<Check> {
-    let system = machine.main.runtime.system();
+    let (system, capabilities) = (machine.main.runtime.system(), machine.main.runtime.capabilities());
     let mut checks =
         vec![Check::ok("engine", format!("{} on {}, {}", system.engine, system.os, system.arch))];
     let mut images: BTreeMap<String, CellSpec> = BTreeMap::new();
@@ -76,15 +76,15 @@ pub fn check_machine(machine: &Machine, cells: &[CellSpec]) -> Vec<Check> {
     for cell in images.into_values() {
         let (check, prepared) = python(machine, &cell);
         checks.push(check);
-        if machine.provisioner(&cell).runtime.system().contained == system.contained {
+        if machine.provisioner(&cell).runtime.capabilities() == capabilities {
             usable = usable.or(prepared.map(|prepared| (cell, prepared)));
         }
     }
     let from_inside = usable.map(|(cell, prepared)| gpus::open_from_inside(machine, &cell, &prepared));
     checks.extend(gpus::check(&machine.gpus, &system.kernel));
     checks.extend(gpus::permissions(machine, from_inside.as_ref()));
-    if system.contained {
-        let seen = from_inside.and_then(|seen| seen.ok()?.said.facts.get("cache_free_bytes")?.parse().ok());
+    if capabilities.has_own_cache {
+        let seen = from_inside.and_then(|seen| seen.ok()?.output.facts.get("cache_free_bytes")?.parse().ok());
         checks.push(disk::of_volume(seen, machine.main.runtime.cache_on_this_machine()));
     }
     checks.into_iter().map(|check| Check { host: Some(system.name.clone()), ..check }).collect()

@@ -82,7 +82,7 @@ pub(super) fn bisect_knowing(
 
 /// The cells whose pass would say something about `bad`: the same probe, and a GPU if it has one.
 fn comparable_cells<'a>(searcher: &'a Searcher, bad: &[usize]) -> Cells<'a> {
-    let hosts = searcher.runner.engine.hosts();
+    let hosts = searcher.runner.scheduler.hosts();
     let targets: Vec<&Target> = hosts.iter().flat_map(|host| &host.gpus).map(|gpu| &gpu.target).collect();
     let admits = |axis: &Axis, value: usize| match (axis.kind, &axis.values[value].label) {
         (AxisKind::Probe, _) => false,

@@ -260,7 +260,7 @@ impl Oracle for Trials<'_> {
             let gpus = host.gpus.iter().filter(|gpu| gpu.target == self.failure.gfx).count();
             if self.failure.gpus.len() > 1 { gpus.min(1) } else { gpus }
         };
-        let gpus: usize = self.searcher.runner.engine.hosts().iter().map(at_once).sum();
+        let gpus: usize = self.searcher.runner.scheduler.hosts().iter().map(at_once).sum();
         gpus.min(self.searcher.jobs.unwrap_or(MAX_WIDTH)).clamp(1, MAX_WIDTH)
     }
 

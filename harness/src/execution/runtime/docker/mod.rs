@@ -28,7 +28,7 @@ pub use images::Pull;
 pub use keeper::Keeper;
 pub use limits::DEFAULT_SHM_BYTES;
 
-use super::{Base, Health, Launch, Process, Runtime, System};
+use super::{Base, Capabilities, Health, Launch, Process, Runtime, System};
 use crate::domain::model::Image;
 use crate::domain::spec::ImageSpec;
 use crate::execution::index::HostSettings;
@@ -176,7 +176,6 @@ impl Docker {
                 .replace("arm64", "aarch64"),
             kernel: info.kernel_version.unwrap_or_default(),
             cpus: info.ncpu.map_or(1, |count| count.max(1) as usize),
-            contained: true,
             cache: CACHE.to_owned(),
             scratch: containers::SCRATCH.to_owned(),
         };
@@ -200,6 +199,21 @@ impl Docker {
 impl Runtime for Docker {
     fn system(&self) -> &System {
         &self.system
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            runs_images: true,
+            runs_on_host_system: false,
+            adds_apt_packages: true,
+            sees_harness_files: false,
+            has_own_cache: true,
+            mounts_cache_read_only: true,
+            isolates_devices: true,
+            reuses_containers: true,
+            starts_slowly: true,
+            depends_on_engine: true,
+        }
     }
 
     fn image(

@@ -14,7 +14,7 @@ pub struct Variables {
 /// `is_denied` tells of a GPU that the kernel lists but a cgroup keeps shut, as older kernels do.
 pub fn granted(
     found: &Discovery,
-    said: &Variables,
+    variables: &Variables,
     is_denied: impl Fn(&Gpu) -> bool,
 ) -> Result<Vec<Gpu>, String> {
     let (denied, mut open): (Vec<Gpu>, Vec<Gpu>) = found.gpus.iter().cloned().partition(is_denied);
@@ -22,7 +22,7 @@ pub fn granted(
         gpu.index -= denied.iter().filter(|other| other.index < gpu.index).count() as u32;
     }
     let is_confined = !denied.is_empty() || !found.notes.is_empty();
-    let [job_gpus, visible] = [&said.job_gpus, &said.visible].map(|list| {
+    let [job_gpus, visible] = [&variables.job_gpus, &variables.visible].map(|list| {
         let list = list.as_deref().filter(|list| !list.is_empty())?;
         Some(list.split(',').map(str::trim).collect::<Vec<_>>())
     });

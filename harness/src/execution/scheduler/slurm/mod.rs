@@ -1,4 +1,4 @@
-//! The engine for a Slurm cluster. Cells go out in batches, each one task of a job array, and the
+//! The scheduler for a Slurm cluster. Cells go out in batches, each one task of a job array, and the
 //! same binary runs them on the node. The two sides meet only in a spool folder.
 
 mod batches;
@@ -25,7 +25,7 @@ pub use site::Site;
 
 use self::commands::Cluster;
 use self::spool::Spool;
-use super::{Engine, Event, Handle, Job};
+use super::{Event, Handle, Job, Scheduler};
 use crate::domain::gpu::Gpu;
 use crate::domain::model::Host;
 use crate::util::memo::locked;
@@ -62,7 +62,7 @@ impl Slurm {
     }
 }
 
-impl Engine for Slurm {
+impl Scheduler for Slurm {
     /// Which node a cell gets is known only once it runs, so the cluster stands for them all.
     fn hosts(&self) -> Vec<Host> {
         let gpus = self.site.gpu_targets().into_iter().map(|target| Gpu { target, ..Default::default() });

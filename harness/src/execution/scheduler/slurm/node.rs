@@ -17,7 +17,7 @@ use crate::domain::gpu::Gpu;
 use crate::domain::model::Host;
 use crate::domain::names::Target;
 use crate::domain::outcome::{End, Outcome};
-use crate::execution::scheduler::{Engine, Event, Machine, Pool};
+use crate::execution::scheduler::{Event, Machine, Pool, Scheduler};
 use crate::util::interrupt;
 use crate::util::secrets::Secrets;
 
@@ -49,7 +49,7 @@ pub fn run(
         variable("SLURMD_NODENAME").context("this command is for Slurm to run; use `run --engine slurm`")?;
     let order = spool.take_order(batch)?;
     let root = variable("GFXMATRIX_SYSROOT").filter(|root| !root.is_empty()).unwrap_or("/".to_owned());
-    let mut teller = Teller {
+    let mut writer = SpoolWriter {
         spool: &spool,
         batch,
         node,
@@ -58,16 +58,16 @@ pub fn run(
         woke: None,
         oom_counter: OomCounter::of_this_job(Path::new(&root)),
     };
-    signal_hook::flag::register(signal_hook::consts::SIGCONT, Arc::clone(&teller.continued))?;
+    signal_hook::flag::register(signal_hook::consts::SIGCONT, Arc::clone(&writer.continued))?;
     match connect(order.secrets.clone()).and_then(|machine| fit(machine, &order, simulated, spool.choices()))
     {
-        Ok(machine) => run_jobs(machine, order, &mut teller)?,
+        Ok(machine) => run_jobs(machine, order, &mut writer)?,
         Err(_) if interrupt::requested() => {}
         Err(error) => {
-            teller.tell(News::Unfit(teller.node.clone(), order.secrets.redact(&format!("{error:#}"))))?
+            writer.tell(News::Unfit(writer.node.clone(), order.secrets.redact(&format!("{error:#}"))))?
         }
     }
-    teller.tell(News::Ended { stopped: interrupt::requested() })
+    writer.tell(News::Ended { stopped: interrupt::requested() })
 }
 
 /// Cuts the machine down to the job's share of it.
@@ -80,9 +80,9 @@ fn fit(mut machine: Machine, order: &Order, simulated: bool, choices: PathBuf) -
     } else if simulated || order.whole_node || found.gpus.is_empty() {
         found.gpus.clone()
     } else {
-        let said =
+        let variables =
             Variables { job_gpus: variable("SLURM_JOB_GPUS"), visible: variable("ROCR_VISIBLE_DEVICES") };
-        granted(found, &said, is_denied).map_err(|problem| anyhow!(problem))?
+        granted(found, &variables, is_denied).map_err(|problem| anyhow!(problem))?
     };
     let own = share.iter().filter(|gpu| gpu.target == order.target).count();
     if order.target != Target::Cpu && own == 0 {
@@ -98,7 +98,7 @@ fn fit(mut machine: Machine, order: &Order, simulated: bool, choices: PathBuf) -
         if own == 0 { machine.cpu_cells().min(cores) } else { own * machine.gpus.cells_per_gpu as usize };
     machine.jobs.get_or_insert(at_once.max(1));
     machine.gpus.keep_only(share);
-    for provisioner in std::iter::once(&mut machine.main).chain(&mut machine.beside) {
+    for provisioner in std::iter::once(&mut machine.main).chain(&mut machine.uncontained) {
         provisioner.shared_choices = Some(choices.clone());
     }
     Ok(machine)
@@ -111,10 +111,10 @@ fn is_denied(gpu: &Gpu) -> bool {
         && open().is_err_and(|error| error.raw_os_error() == Some(rustix::io::Errno::PERM.raw_os_error()))
 }
 
-fn run_jobs(machine: Machine, order: Order, teller: &mut Teller) -> Result<()> {
+fn run_jobs(machine: Machine, order: Order, writer: &mut SpoolWriter) -> Result<()> {
     let (keys, mut jobs): (Vec<String>, Vec<_>) = order.jobs.into_iter().unzip();
     for (number, job) in jobs.iter_mut().enumerate() {
-        (job.number, job.log) = (number, teller.spool.log(teller.batch, &keys[number]));
+        (job.number, job.log) = (number, writer.spool.log(writer.batch, &keys[number]));
     }
     let pool = Pool::new(vec![machine]);
     let handle = pool.submit(jobs)?;
@@ -123,12 +123,12 @@ fn run_jobs(machine: Machine, order: Order, teller: &mut Teller) -> Result<()> {
         let watcher = scope.spawn(move || {
             pool.watch(&handle, &mut |event| sender.send(event).map_err(|_| anyhow!("the spool is gone")))
         });
-        teller.pass_on(events, &keys).inspect_err(|_| interrupt::abort())?;
+        writer.pass_on(events, &keys).inspect_err(|_| interrupt::abort())?;
         watcher.join().map_err(|_| anyhow!("the pool panicked"))?
     })
 }
 
-struct Teller<'a> {
+struct SpoolWriter<'a> {
     spool: &'a Spool,
     batch: usize,
     node: String,
@@ -140,7 +140,7 @@ struct Teller<'a> {
     oom_counter: OomCounter,
 }
 
-impl Teller<'_> {
+impl SpoolWriter<'_> {
     fn tell(&mut self, news: News) -> Result<()> {
         self.told += 1;
         self.spool.tell(self.batch, self.told - 1, &news)
@@ -206,7 +206,7 @@ fn signal_of(outcome: &Outcome) -> Option<&str> {
 
 fn ended_badly(end: &End) -> bool {
     match end {
-        End::Ran(seen) => seen.ending.exit_code != Some(0) || seen.said.failure.is_some(),
+        End::Ran(seen) => seen.ending.exit_code != Some(0) || seen.output.failure.is_some(),
         End::Uninstallable(_) => true,
         End::Unchanged | End::Skipped(_) | End::Error(_) => false,
     }

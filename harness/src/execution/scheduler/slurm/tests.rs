@@ -26,8 +26,8 @@ fn grant(minors: &[u32], denied: &[u32], job_gpus: &str, visible: &str) -> Optio
     };
     let notes = (minors.len()..3).map(|_| "cannot be read".to_owned()).collect();
     let found = Discovery { gpus: (0..).zip(minors).map(gpu).collect(), notes, ..Default::default() };
-    let said = Variables { job_gpus: Some(job_gpus.to_owned()), visible: Some(visible.to_owned()) };
-    let gpus = granted(&found, &said, |gpu| denied.contains(&gpu.render_minor)).ok()?;
+    let variables = Variables { job_gpus: Some(job_gpus.to_owned()), visible: Some(visible.to_owned()) };
+    let gpus = granted(&found, &variables, |gpu| denied.contains(&gpu.render_minor)).ok()?;
     Some(gpus.iter().map(|gpu| (gpu.render_minor, gpu.index)).collect())
 }
 

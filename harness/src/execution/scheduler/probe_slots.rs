@@ -4,7 +4,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 
 use crate::util::memo::locked;
 
-pub struct Turns {
+pub struct ProbeSlots {
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -25,10 +25,10 @@ impl State {
     }
 }
 
-impl Turns {
-    pub fn new(all_cells: usize, cpu_cells: usize) -> Turns {
+impl ProbeSlots {
+    pub fn new(all_cells: usize, cpu_cells: usize) -> ProbeSlots {
         let state = State { free: all_cells, free_on_cpu: cpu_cells, queue: Vec::new(), last_ticket: 0 };
-        Turns { state: Mutex::new(state), changed: Condvar::new() }
+        ProbeSlots { state: Mutex::new(state), changed: Condvar::new() }
     }
 
     pub fn during<T>(&self, on_cpu: bool, work: impl FnOnce() -> T) -> T {
@@ -58,15 +58,15 @@ mod tests {
 
     #[test]
     fn a_waiting_cell_goes_before_the_next_one_of_the_thread_that_had_the_turn() {
-        let (turns, order) = (Turns::new(1, 1), Mutex::new(Vec::new()));
+        let (slots, order) = (ProbeSlots::new(1, 1), Mutex::new(Vec::new()));
         std::thread::scope(|scope| {
-            turns.during(true, || {
-                scope.spawn(|| turns.during(false, || locked(&order).push("waiting")));
-                while locked(&turns.state).queue.is_empty() {
+            slots.during(true, || {
+                scope.spawn(|| slots.during(false, || locked(&order).push("waiting")));
+                while locked(&slots.state).queue.is_empty() {
                     std::thread::yield_now();
                 }
             });
-            turns.during(true, || locked(&order).push("next"));
+            slots.during(true, || locked(&order).push("next"));
         });
         assert_eq!(*locked(&order), ["waiting", "next"]);
     }

@@ -27,7 +27,7 @@ const RECOVERY_VARIABLE: &str = "GFXMATRIX_GPU_RECOVERY";
 pub const PAUSE: Duration = Duration::from_secs(1);
 pub const CHECK_SECONDS: f64 = 60.0;
 
-pub struct Aftercare<'a> {
+pub struct GpuRecovery<'a> {
     pub machine: &'a Machine,
     pub job: &'a Job,
     pub prepared: &'a Arc<Prepared>,
@@ -35,7 +35,7 @@ pub struct Aftercare<'a> {
     pub say: &'a dyn Fn(&str),
 }
 
-impl Aftercare<'_> {
+impl GpuRecovery<'_> {
     pub fn follow(&self, observed: &Result<Observation>) {
         let observation = observed.as_ref().ok();
         if let Some(observation) = observation {
@@ -147,9 +147,9 @@ impl Aftercare<'_> {
             run(machine, cell, prepared, self.grant, log)
         };
         let provisioner = machine.provisioner(original);
-        let can_install = provisioner.runtime.system().contained;
+        let can_install = provisioner.runtime.capabilities().adds_apt_packages;
         let first = rerun(self.prepared, if can_install { "required" } else { "optional" })?;
-        if !can_install || first.said.facts.get("debugger").is_none_or(|debugger| debugger != "none") {
+        if !can_install || first.output.facts.get("debugger").is_none_or(|debugger| debugger != "none") {
             return Ok(first);
         }
         let apt: Vec<&str> =
@@ -221,8 +221,8 @@ pub fn run_unlogged(
     run(machine, cell, prepared, grant, Path::new("/dev/null"))
 }
 
-fn ended_well(Observation { ending, said, .. }: &Observation) -> bool {
-    ending.exit_code == Some(0) && said.failure.is_none() && said.fallback.is_none()
+fn ended_well(Observation { ending, output, .. }: &Observation) -> bool {
+    ending.exit_code == Some(0) && output.failure.is_none() && output.fallback.is_none()
 }
 
 fn may_have_harmed(observation: &Observation, log: &Path) -> bool {
