@@ -17,6 +17,7 @@ use crate::intake::inspect::environment::{EnvironmentScanner, sought_target};
 use crate::intake::inspect::{self, Library, Scan, Support, TargetId};
 use crate::util::error::BadInput;
 use crate::util::secrets::Secrets;
+use crate::util::text::joined;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("subject").required(true)))]
@@ -102,17 +103,17 @@ fn parse_target(text: &str, table: &Targets) -> Result<TargetId, BadInput> {
 fn describe_scan(scan: &Scan) -> String {
     let mut lines = Vec::new();
     for library in &scan.libraries {
-        lines.push(one_line(&library.path));
+        lines.push(escaped_name(&library.path));
         lines.push(match &library.unknown {
             Some(reason) => format!("  unknown: {reason}"),
-            None => format!("  {}", listed(&library.targets)),
+            None => format!("  {}", joined(&library.targets, " ")),
         });
     }
     match scan.libraries.len() {
         0 => lines.push("no AMD GPU code found".to_owned()),
         1 => {}
         _ if scan.targets().is_empty() => {}
-        count => lines.push(format!("\nin any of these {count} libraries: {}", listed(scan.targets()))),
+        count => lines.push(format!("\nin any of these {count} libraries: {}", joined(scan.targets(), " "))),
     }
     lines.join("\n")
 }
@@ -123,17 +124,13 @@ fn describe_support(support: &Support) -> String {
         let cure = library.overrides.first().map(|value| format!("override {value} finds code"));
         let notes: Vec<String> = library.note.clone().into_iter().chain(cure).collect();
         let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join("; ")) };
-        lines.push(format!("{:12}  {}{notes}", library.status, one_line(&library.path)));
+        lines.push(format!("{:12}  {}{notes}", library.status, escaped_name(&library.path)));
     }
     lines.push(support.to_string());
     lines.join("\n")
 }
 
-fn listed<'a>(targets: impl IntoIterator<Item = &'a TargetId>) -> String {
-    targets.into_iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
-}
-
 /// A file's name must not pass for a line of the answer.
-fn one_line(path: &str) -> String {
+fn escaped_name(path: &str) -> String {
     path.replace('\n', "\\n")
 }

@@ -78,9 +78,7 @@ pub fn markdown(diff: &Diff) -> String {
 }
 
 fn one_line(text: &str) -> String {
-    let mut rest = text.chars().map(|c| if c.is_control() { ' ' } else { c });
-    let line: String = rest.by_ref().take(MAX_LINE_CHARS).collect();
-    if rest.next().is_some() { line + "…" } else { line }
+    crate::util::text::line(text, MAX_LINE_CHARS)
 }
 
 /// In a GitHub Actions job, adds the news and then the report's summary to the job's page.

@@ -5,6 +5,8 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 
 use serde::Serialize;
 
+use crate::util::text::printable;
+
 /// Streams to stdout. A reader that stops early, such as `head`, is no error.
 pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
@@ -28,9 +30,4 @@ pub fn json(value: &impl Serialize) -> io::Result<()> {
 pub fn message(text: impl Display) {
     // With stderr closed there is nobody left to tell.
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
-}
-
-/// Text from logs and reports must not steer the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
 }

@@ -81,7 +81,7 @@ fn write_cells(
 
 fn write_text(out: &mut dyn Write, matrix: &Matrix, points: &[&Point]) -> std::io::Result<()> {
     let pair = |axis: &str, value: &str| {
-        output::printable(&crate::util::shell_words::quote(&format!("{axis}={value}")))
+        crate::util::text::printable(&crate::util::shell_words::quote(&format!("{axis}={value}")))
     };
     write_cells(out, (matrix, points), pair, |id, pairs| format!("{id}  {}", pairs.join("  ")), "\n")
 }

@@ -11,6 +11,7 @@ use super::output;
 use crate::domain::model::{CellResult, Verdict};
 use crate::domain::names::CellId;
 use crate::domain::spec::title;
+use crate::util::text::{head, one_line};
 use crate::workflow::runner::{Event, Listener};
 
 const TICK: Duration = Duration::from_millis(120);
@@ -87,8 +88,7 @@ impl Progress {
         ];
         let notes: String = notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| *note).collect();
         let error = result.error.as_deref().and_then(|error| error.lines().next());
-        let error =
-            error.map_or(String::new(), |error| format!(": {}", error.chars().take(160).collect::<String>()));
+        let error = error.map_or(String::new(), |error| format!(": {}", head(error, 160)));
         let (done, total, verdict) = (self.done.get(), self.total.get(), result.verdict.name());
         self.say(&format!(
             "[{done}/{total}] {verdict}{notes} {} {}{error}",
@@ -96,10 +96,6 @@ impl Progress {
             one_line(&title(&result.axes))
         ));
     }
-}
-
-fn one_line(text: &str) -> String {
-    output::printable(text).replace('\n', " ")
 }
 
 impl Listener for Progress {

@@ -6,12 +6,13 @@ use serde::Serialize;
 
 use super::failures::Failure;
 use super::hosts::Facts;
-use super::install::{Recipe, printable};
+use super::install::Recipe;
 use super::stacks::{self, Stack, Standing};
 use super::status::{self, State, Status};
 use super::{Report, text};
 use crate::domain::knowledge::targets::KnownTarget;
 use crate::domain::model::{AxisKind, CellResult, Search};
+use crate::util::text::pasteable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -154,7 +155,7 @@ impl Answer {
         let mut recipe = Recipe::new(&needs, stack.environment);
         recipe
             .workaround
-            .extend(cure.into_iter().flat_map(|search| &search.paste).map(|line| printable(line)));
+            .extend(cure.into_iter().flat_map(|search| &search.paste).map(|line| pasteable(line)));
         self.recipe = Some(recipe);
     }
 }

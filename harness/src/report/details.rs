@@ -11,10 +11,11 @@ use super::data::write_script;
 use super::failures::{Advice, Failure};
 use super::folder::Folder;
 use super::hosts::{self, Facts, facts};
-use super::install::{environment_flags, printable};
+use super::install::environment_flags;
 use super::status::{self, Status};
 use super::{Report, logs, text};
 use crate::domain::model::{CellResult, DeviceUse, Environment, History, Library, Origin, Package, Stage};
+use crate::util::text::pasteable;
 
 pub const RESULTS_PER_FILE: usize = 64;
 pub const ENVIRONMENTS_PER_FILE: usize = 16;
@@ -132,7 +133,7 @@ impl<'a> Detail<'a> {
             debug_log: cell.debug_log.as_deref(),
             environment: None,
             history: Vec::new(),
-            rerun: cell.rerun.as_deref().map(printable),
+            rerun: cell.rerun.as_deref().map(pasteable),
         }
     }
 }

@@ -6,9 +6,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::Serialize;
 
-use super::text::{self, is_unprintable};
+use super::text;
 use crate::domain::model::{CellResult, Environment, Image, Origin, Package};
 use crate::domain::spec::{is_apt_package, is_variable_name};
+use crate::util::text::pasteable;
 
 const FIND_SITE_PACKAGES: &str =
     r#"SITE_PACKAGES=$(python3 -c 'import sysconfig; print(sysconfig.get_path("purelib"))')"#;
@@ -78,7 +79,7 @@ impl Recipe {
     /// The glue is part of installing, unless it has to wait for the matrix's own steps.
     fn add_steps_and_glue(&mut self, cell: &CellResult, environment: &Environment) {
         let mut lines: Vec<String> =
-            environment.steps().map(|step| with_places(step, "", printable)).collect();
+            environment.steps().map(|step| with_places(step, "", pasteable)).collect();
         let kept = environment.glue_variables().filter(|(name, _)| !cell.unset_glue.contains(name));
         lines.extend(kept.filter_map(|(name, value)| self.export(name, value)));
         if environment.setup.is_empty() { &mut self.install } else { &mut self.workaround }.extend(lines);
@@ -227,11 +228,6 @@ fn is_name(text: &str, marks: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
 }
 
-/// A pasted control character acts on the terminal, whatever quotes are round it.
-pub fn printable(text: &str) -> String {
-    text.replace(|c| is_unprintable(c) && c != '\n', "\u{fffd}")
-}
-
 fn quote(word: &str) -> String {
-    shlex::try_quote(&printable(word)).expect("the text has no NUL").into_owned()
+    shlex::try_quote(&pasteable(word)).expect("the text has no NUL").into_owned()
 }

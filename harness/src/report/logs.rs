@@ -4,17 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use anyhow::Result;
 use rayon::prelude::*;
-use regex::Regex;
 
 use super::folder::{Folder, is_inside};
 use super::scrub::Scrubber;
-use super::text::is_unprintable;
 use crate::domain::model::CellResult;
 use crate::util::digest::digest;
+use crate::util::text::{is_unsafe_to_show, strip_colour};
 
 /// Well above the cap that the runner puts on a log.
 const MAX_LOG_BYTES: u64 = 16 << 20;
@@ -88,10 +86,8 @@ fn name_of_copy(path: &str, scrubber: &Scrubber) -> String {
 
 /// The start and end of a copied log and the lines round its error, without colour codes.
 pub fn excerpt(out: &Path, cell: &CellResult) -> Option<String> {
-    static ESCAPE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\x1b\[[0-?]*[ -/]*[@-~]").expect("a fixed pattern is valid"));
     let log = read(&out.join(cell.log.as_ref()?))?;
-    let log = ESCAPE.replace_all(&log, "");
+    let log = strip_colour(&log);
     let error = cell.error.as_deref().and_then(|error| log.find(error)).unwrap_or(0);
     let parts = [
         (0, HEAD_BYTES),
@@ -109,5 +105,5 @@ pub fn excerpt(out: &Path, cell: &CellResult) -> Option<String> {
         shown += &log[start.max(reached)..end.max(reached)];
         reached = reached.max(end);
     }
-    Some(shown.replace(|c| is_unprintable(c) && c != '\n' && c != '\t', ""))
+    Some(shown.replace(is_unsafe_to_show, ""))
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::install::printable;
 use super::text;
 use crate::domain::model::{Axes, Culprit, Search, SearchStep, StepOutcome};
 use crate::domain::names::AxisName;
+use crate::util::text::pasteable;
 
 const MAX_STEPS: usize = 200;
 
@@ -59,7 +59,7 @@ impl SearchView {
             error: search.error.as_deref().map(text::sentence),
             answer: text::capitalised(&text::line(&search.answer, 1500)),
             findings: findings.take(20).map(|finding| text::sentence(&finding)).collect(),
-            paste: search.paste.iter().take(40).map(|line| printable(line)).collect::<Vec<_>>().join("\n"),
+            paste: search.paste.iter().take(40).map(|line| pasteable(line)).collect::<Vec<_>>().join("\n"),
             simulated: search.simulated,
             cost: cost(search),
             steps: search.steps.iter().take(MAX_STEPS).map(|step| Step::new(step, search)).collect(),

@@ -8,5 +8,6 @@ pub mod memo;
 pub mod random;
 pub mod secrets;
 pub mod shell_words;
+pub mod text;
 pub mod unique;
 pub mod units;

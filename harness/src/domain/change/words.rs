@@ -6,6 +6,7 @@ use super::{Change, Diff};
 use crate::domain::difference::{Input, Move};
 use crate::domain::model::{Culprit, Evidence};
 use crate::domain::spec::title;
+use crate::util::text::counted_as;
 
 /// The JSON has them all.
 const MAX_ITEMS: usize = 15;
@@ -15,10 +16,6 @@ pub struct Section {
     pub title: &'static str,
     /// Each is a line, then the lines that go under it.
     pub items: Vec<Vec<String>>,
-}
-
-fn counted(count: usize, one: &str, several: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { several })
 }
 
 /// Such as "2 regressions, 1 fix since the run 20270101-020000-5f3a9c1e".
@@ -36,7 +33,7 @@ pub fn headline(diff: &Diff) -> String {
         (diff.unjudged.len(), "cell not judged", "cells not judged"),
     ];
     let counts = counts.into_iter().filter(|(count, ..)| *count > 0);
-    let counts: Vec<String> = counts.map(|(count, one, several)| counted(count, one, several)).collect();
+    let counts: Vec<String> = counts.map(|(count, one, several)| counted_as(count, one, several)).collect();
     let news = if counts.is_empty() { "no verdict changed".to_owned() } else { counts.join(", ") };
     format!("{news} since the run {}", old.id)
 }
@@ -49,7 +46,7 @@ pub fn sections(diff: &Diff) -> Vec<Section> {
     let gone =
         diff.gone.iter().map(|cell| vec![format!("{} (was {})", title(&cell.axes), cell.old_verdict.name())]);
     let moved = diff.moved.iter().map(|moved| {
-        vec![format!("{}, in {}", moved_words(&moved.what), counted(moved.cells, "cell", "cells"))]
+        vec![format!("{}, in {}", moved_words(&moved.what), counted_as(moved.cells, "cell", "cells"))]
     });
     let sections = [
         ("Regressed", items(&diff.regressions)),
@@ -83,7 +80,7 @@ fn grouped<'a>(diff: &Diff, changes: impl Iterator<Item = &'a Change>) -> Vec<Ve
         groups[at].1.push(change);
     }
     let item = |(mut lines, changes): (Vec<String>, Vec<&Change>)| {
-        lines[0] += &format!(", {}", counted(changes.len(), "cell", "cells"));
+        lines[0] += &format!(", {}", counted_as(changes.len(), "cell", "cells"));
         lines.extend(
             changes.iter().take(MAX_LISTED).map(|cell| format!("cell {}: {}", cell.id, title(&cell.axes))),
         );

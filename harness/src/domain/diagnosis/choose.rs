@@ -5,9 +5,10 @@ use std::collections::{HashMap, HashSet};
 use super::Diagnosis;
 use super::lines::{self, Line, Role};
 use super::rules::{Meaning, Rule, Rules};
-use super::text::{MAX_ERROR_CHARS, normalise, presentable, strip_colour};
+use super::text::{MAX_ERROR_CHARS, normalise, presentable};
 use crate::domain::names::Kind;
 use crate::util::secrets;
+use crate::util::text::strip_colour;
 
 /// One rule that matches one line.
 #[derive(Clone, Copy)]

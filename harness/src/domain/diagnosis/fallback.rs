@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use memchr::{memchr2, memmem, memrchr2};
 use regex::bytes::Regex;
 
-use super::text::{presentable, strip_colour};
+use super::text::presentable;
 use super::{matcher, rules};
 use crate::domain::names::Kind;
+use crate::util::text::strip_colour;
 
 /// Every wording holds one of these, so most bytes never meet a regular expression.
 const CLUES: [&str; 3] = ["PU", "cpu", "arch="];

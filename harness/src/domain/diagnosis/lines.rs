@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::text::ascii_regex;
+use crate::util::text::ascii_regex;
 
 /// A longer line is read in pieces.
 const MAX_LINE_BYTES: usize = 8192;

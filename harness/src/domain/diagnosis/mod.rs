@@ -16,7 +16,7 @@ mod text;
 pub use excerpt::Excerpt;
 pub use fallback::fallback_line;
 pub use rules::{KnownKind, Rules, Tag};
-pub use text::{ascii_regex, normalise, shorten, strip_colour};
+pub use text::normalise;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnosis {

@@ -6,6 +6,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::rules::RuleFile;
 use super::*;
+use crate::util::text::strip_colour;
 
 static RULES: LazyLock<Rules> = LazyLock::new(Rules::builtin);
 

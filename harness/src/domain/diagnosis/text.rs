@@ -7,39 +7,10 @@ use regex::{Captures, Regex};
 
 use crate::domain::names::Signature;
 use crate::util::secrets;
+use crate::util::text::{ascii_regex, shorten, strip_colour};
 
 pub const MAX_ERROR_CHARS: usize = 500;
 const MAX_SIGNATURE_CHARS: usize = 300;
-
-/// Compiles a fixed pattern with ASCII classes, which are much cheaper than Unicode's.
-pub fn ascii_regex(source: &str) -> Regex {
-    let source = source
-        .replace(r"\d", "[0-9]")
-        .replace(r"\w", "[0-9A-Za-z_]")
-        .replace(r"\s", r"[ \t\n]")
-        .replace(r"\S", r"[^ \t\n]")
-        .replace(r"\b", r"(?-u:\b)");
-    Regex::new(&source).expect("a fixed pattern is valid")
-}
-
-/// Removes terminal escapes, also in the forms that they take once pasted into a web page.
-pub fn strip_colour(text: &str) -> Cow<'_, str> {
-    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
-        ascii_regex(concat!(
-            r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9]|[78=>M])?",
-            r"|(?:␛|\x{fffd}|\^\[)\[[0-9;]*[mK]"
-        ))
-    });
-    let may_have_escapes = text.contains('\x1b') || text.contains('^') || !text.is_ascii();
-    if may_have_escapes { ESCAPE.replace_all(text, "") } else { Cow::Borrowed(text) }
-}
-
-pub fn shorten(text: &str, limit: usize) -> String {
-    match text.char_indices().nth(limit) {
-        None => text.to_owned(),
-        Some(_) => text.chars().take(limit - 1).chain(['…']).collect(),
-    }
-}
 
 /// One line, fit to store and show.
 pub fn presentable(line: &str) -> String {

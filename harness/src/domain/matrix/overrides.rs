@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Matrix, Point};
 use crate::domain::knowledge::targets::{OVERRIDE, crosses_generations};
 use crate::domain::names::Target;
+use crate::util::text::counted_as;
 
 impl Matrix {
     /// One warning for each such pair of a target and an override among these cells.
@@ -25,7 +26,7 @@ impl Matrix {
         }
         counts.retain(|(target, value), _| crosses_generations(target, value));
         let warning = |((target, value), count): ((&Target, &str), usize)| {
-            let cells = if count == 1 { "1 cell sets".to_owned() } else { format!("{count} cells set") };
+            let cells = counted_as(count, "cell sets", "cells set");
             format!(
                 "{cells} {OVERRIDE}={value} on {target}, a GPU of another generation, which can hang it\n\
                  hint: drop that pair with an [[exclude]] rule"

@@ -181,10 +181,6 @@ pub fn is_masked(value: &str) -> bool {
     value.contains(MASK)
 }
 
-fn one_line(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
-
 struct Folder<'a>(&'a Path);
 
 impl Folder<'_> {

@@ -1,7 +1,8 @@
 //! The export's README: what was seen, the commands, and where the export differs from the cell.
 
-use super::{CERTIFICATES, Repro, commands, is_masked, one_line};
+use super::{CERTIFICATES, Repro, commands, is_masked};
 use crate::domain::model::{Evidence, Origin};
+use crate::util::text::one_line;
 
 /// An indented block, which no text inside can end.
 fn block(lines: impl IntoIterator<Item = String>) -> String {

@@ -9,8 +9,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::Digest;
 use url::Url;
 
-use super::{Repro, one_line};
+use super::Repro;
 use crate::domain::model::{Origin, Package};
+use crate::util::text::one_line;
 
 const PYPI_FILES: &str = "files.pythonhosted.org";
 const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');

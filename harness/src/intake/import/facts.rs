@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::claims::{Claim, Claims, Subject, Trust};
 use super::paste::Paste;
 use super::{Report, known};
-use crate::domain::diagnosis::shorten;
 use crate::domain::knowledge::targets::{Targets, name_from_override};
+use crate::util::text::shorten;
 
 const MAX_TARGETS: usize = 8;
 const MAX_VARIABLES: usize = 100;

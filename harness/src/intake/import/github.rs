@@ -14,7 +14,7 @@ pub struct Issue {
 
 /// `None` for any other text, a tool's JSON included.
 pub fn read(text: &str) -> Result<Option<Issue>, BadInput> {
-    let text = crate::domain::diagnosis::strip_colour(text);
+    let text = crate::util::text::strip_colour(text);
     if !regex!(r#"^\s*(?:\[\s*)?\{\s*"(?:assignees|author|body|closed\w*|comments|createdAt|id|labels|number|title|url)"\s*:"#)
         .is_match(&text)
     {

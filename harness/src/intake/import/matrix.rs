@@ -10,6 +10,7 @@ use super::torch_builds::{self, Build, RECENT_INDEX, THEROCK};
 use super::{Report, known};
 use crate::domain::knowledge::targets::{Targets, crosses_generations};
 use crate::domain::names::Target;
+use crate::util::text::one_line;
 
 const RECENT_IMAGE: &str = "rocm/dev-ubuntu-24.04:7.2.4-complete";
 /// Each variable that is varied doubles the cells.
@@ -51,7 +52,7 @@ impl Draft {
 
 /// A TOML string on one line, in which no template is left.
 fn quoted(text: &str) -> String {
-    let mut text = text.replace(char::is_control, " ").replace('\\', "\\\\").replace('"', "\\\"");
+    let mut text = one_line(text).replace('\\', "\\\\").replace('"', "\\\"");
     while let Some(at) = ["{{", "{%", "{#"].iter().find_map(|opening| text.find(opening)) {
         text.insert(at + 1, ' ');
     }
@@ -68,7 +69,7 @@ impl Writer<'_> {
     }
 
     fn comment(&mut self, text: &str) {
-        self.line(format!("# {}", text.replace(char::is_control, " ")).trim_end());
+        self.line(format!("# {}", one_line(text)).trim_end());
     }
 
     fn cite(&mut self, path: &str) {

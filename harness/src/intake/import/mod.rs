@@ -7,7 +7,7 @@
 macro_rules! regex {
     ($($part:expr),+ $(,)?) => {{
         static COMPILED: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| crate::domain::diagnosis::ascii_regex(concat!($($part),+)));
+            std::sync::LazyLock::new(|| crate::util::text::ascii_regex(concat!($($part),+)));
         &*COMPILED
     }};
 }
@@ -37,15 +37,16 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use claims::Claims;
+pub use facts::{Facts, Source};
+pub use matrix::Draft;
+use paste::Paste;
+
 use crate::domain::diagnosis::{Rules, Tag};
 use crate::domain::knowledge::targets::Targets;
 use crate::domain::model::Verdict;
 use crate::domain::names::{Kind, Signature};
 use crate::util::error::BadInput;
-use claims::Claims;
-pub use facts::{Facts, Source};
-pub use matrix::Draft;
-use paste::Paste;
 pub use scripts::Script;
 
 #[derive(Debug, Default, Serialize)]

@@ -1,7 +1,7 @@
 //! Undoes what pasting does to text, and drops what the reporter did not write.
 
-use crate::domain::diagnosis::{shorten, strip_colour};
 use crate::util::secrets;
+use crate::util::text::{is_invisible, shorten, strip_colour};
 
 /// Facts are sought in this much of a line.
 const MAX_FACT_CHARS: usize = 2000;
@@ -59,12 +59,6 @@ impl Paste {
         let shown = |line: &&Line| !line.in_script && (!line.text.is_empty() || line.raw.trim().is_empty());
         self.lines.iter().filter(shown).flat_map(|line| [&line.raw, "\n"]).collect()
     }
-}
-
-/// Characters that could hide text from the maintainer, or steer their terminal.
-fn is_invisible(c: char) -> bool {
-    let formats = matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}');
-    formats || c == '\u{feff}' || (c.is_control() && c != '\n' && c != '\t')
 }
 
 fn plain(line: &str) -> String {

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{Format, Library, Scan, TargetId, TargetSet};
 use crate::domain::knowledge::targets::{name_from_override, override_value, version_of};
+use crate::util::text::joined;
 
 /// From RDNA on, targets that differ only in stepping share nearly all of an instruction set.
 const FIRST_RDNA_MAJOR: u32 = 10;
@@ -111,7 +112,7 @@ impl Scan {
             None if library.formats.contains(&Format::Embedded) => {
                 unknown("not in its embedded bundle, which it may not need")
             }
-            None => (Status::Absent, (!code.is_empty()).then(|| format!("only {}", listed(&code)))),
+            None => (Status::Absent, (!code.is_empty()).then(|| format!("only {}", joined(&code, " or ")))),
         }
     }
 }
@@ -145,7 +146,7 @@ fn caveats(
         .iter()
         .all(|ecc| settings(target.xnack).iter().all(|xnack| is_served(*ecc, *xnack)))
     {
-        caveats.push(format!("only as {}", listed(matching)));
+        caveats.push(format!("only as {}", joined(matching, " or ")));
     }
     let serves = |set: &TargetSet| set.iter().any(|id| matching.contains(&id) || is_fallback(id));
     let served: usize = library.bundles.iter().filter(|(set, _)| serves(set)).map(|(_, count)| count).sum();
@@ -157,10 +158,6 @@ fn caveats(
         caveats.push("bitcode only; the compiler may still refuse the target".to_owned());
     }
     (!caveats.is_empty()).then(|| caveats.join("; "))
-}
-
-fn listed(ids: &[&TargetId]) -> String {
-    ids.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ")
 }
 
 impl Support {

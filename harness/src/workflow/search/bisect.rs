@@ -12,6 +12,7 @@ use crate::domain::matrix::Axis;
 use crate::domain::model::{AxisKind, CellResult, Search, StepOutcome};
 use crate::domain::names::{AxisName, Target};
 use crate::domain::plan;
+use crate::util::text::listed_with_and;
 
 /// Finds the smallest change that turns `good` into `bad`, two cells of the matrix. With no `good`,
 /// it starts from the nearest stored pass, or looks for one.
@@ -114,7 +115,7 @@ fn look_below(searcher: &Searcher, above: &Trials, edge: &Edge, search: &mut Sea
         return Ok(());
     }
     let names = match pairs.len() {
-        ..=4 => words::listed(pairs.iter().map(|(package, _)| &package.name)),
+        ..=4 => listed_with_and(pairs.iter().map(|(package, _)| &package.name)),
         count => format!("{count} packages"),
     };
     let mut cells = Cells::of_ends(searcher.matrix, &[&ends[0], &ends[1]]);

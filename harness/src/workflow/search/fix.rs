@@ -13,6 +13,7 @@ use crate::domain::plan;
 use crate::domain::spec::CellSpec;
 use crate::report::Recipe;
 use crate::util::shell_words;
+use crate::util::text::listed_with_and;
 
 const INIT_ORDER: &str = "init-order";
 const ROCM_SETUP: &str = "rocm-setup";
@@ -146,7 +147,7 @@ fn add_cure(search: &mut Search, cells: &Cells, cure: &Cure, pass: &CellResult) 
     search.changes = cure.changes.iter().map(change).collect();
     search.good = Some(pass.axes.clone());
     (search.confirmed, search.confidence) = (cure.confirmed, cure.confidence);
-    let changes = words::listed(search.changes.iter().map(|(axis, value)| format!("{axis}={value}")));
+    let changes = listed_with_and(search.changes.iter().map(|(axis, value)| format!("{axis}={value}")));
     let rider = if search.simulated {
         " This cure is simulated: it was seen only over a stand-in driver, and on no real GPU."
     } else if pass.wants_gpu() && !pass.works_on_gpu() {

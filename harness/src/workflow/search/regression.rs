@@ -14,6 +14,7 @@ use crate::domain::model::{CellResult, Environment, Host, RunRecord, Search, Ste
 use crate::domain::plan;
 use crate::store::Store;
 use crate::util::digest::digest;
+use crate::util::text::listed_with_and;
 
 /// A result with what it ran in and on.
 #[derive(Clone, Debug)]
@@ -165,7 +166,7 @@ impl Sides<'_> {
         };
         let values = vec![value(&self.passing), value(&self.failing)];
         Some(Moved {
-            axis: Axis { name: words::listed(names).into(), values, ..Default::default() },
+            axis: Axis { name: listed_with_and(names).into(), values, ..Default::default() },
             good: 0,
             bad: 1,
         })

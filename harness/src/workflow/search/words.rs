@@ -6,13 +6,7 @@ use crate::domain::blame::{Answer, BadEnd, Edge, Finding};
 use crate::domain::model::{CellResult, Companion, Culprit, Search, StepOutcome, Verdict};
 use crate::domain::names::AxisName;
 use crate::domain::spec::title;
-
-/// Such as "a, b and c".
-pub fn listed(items: impl IntoIterator<Item = impl Into<String>>) -> String {
-    let mut items: Vec<String> = items.into_iter().map(Into::into).collect();
-    let last = items.pop().unwrap_or_default();
-    if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }
-}
+use crate::util::text::listed_with_and;
 
 /// Such as "crash: Unknown architecture name".
 pub fn ending(result: Option<&CellResult>) -> String {
@@ -119,22 +113,24 @@ pub fn conclude(search: &mut Search) {
 fn blame(culprits: &[Culprit]) -> String {
     let value = |culprit: &Culprit| match &culprit.pulled_in_by[..] {
         [] => format!("{}={}", culprit.axis, culprit.bad),
-        requirers => format!("{} {}, which {} pulled in", culprit.axis, culprit.bad, listed(requirers)),
+        requirers => {
+            format!("{} {}, which {} pulled in", culprit.axis, culprit.bad, listed_with_and(requirers))
+        }
     };
-    let mut sentences = vec![format!("It fails with {}.", listed(culprits.iter().map(value)))];
+    let mut sentences = vec![format!("It fails with {}.", listed_with_and(culprits.iter().map(value)))];
     for culprit in culprits {
         let Culprit { axis, good, bad, .. } = culprit;
         sentences.push(match (culprit.good_is_newer, &culprit.untested[..], &culprit.together_with[..]) {
             (_, _, others @ [_, ..]) => {
                 format!(
                     "{axis} could be changed to {good} only with {}, so either may be to blame.",
-                    listed(others.iter().map(AxisName::as_str))
+                    listed_with_and(others.iter().map(AxisName::as_str))
                 )
             }
             (_, untested @ [_, ..], _) => format!(
                 "The edge of {axis} lies between {bad} and {good}: {} could not be judged.",
                 match untested.len() {
-                    ..=5 => listed(untested),
+                    ..=5 => listed_with_and(untested),
                     count => format!("the {count} values between them"),
                 }
             ),

@@ -15,9 +15,10 @@ use serde::Serialize;
 use self::rows::Rows;
 use self::separate::{Condition, Separation, Separator, Term, matching, matching_but};
 use self::table::Table;
-use self::words::{Tally, counted};
+use self::words::Tally;
 use crate::domain::model::{AxisInfo, CellResult, Verdict};
 use crate::domain::names::{AxisName, CellId, Kind, Signature};
+use crate::util::text::counted_as;
 
 /// Stands in a condition for the value of a cell that lacks the axis.
 pub const ABSENT: &str = "(absent)";
@@ -211,7 +212,7 @@ impl<'t> Fault<'t> {
         let mut summary = parts.join(" ");
         if !found.ties.is_empty() {
             let at_least = if found.exhaustive { "" } else { "at least " };
-            let others = counted(found.ties.len(), "other explanation", "other explanations");
+            let others = counted_as(found.ties.len(), "other explanation", "other explanations");
             summary += &format!("; the results cannot tell this from {at_least}{others}");
         }
         summary
@@ -257,8 +258,10 @@ impl<'t> Fault<'t> {
         }
         let simulated = self.failures.shared(&table.simulated);
         if simulated > 0 && !self.is_simulated() {
-            caveats
-                .push(format!("{} on a simulated GPU.", counted(simulated, "failure was", "failures were")));
+            caveats.push(format!(
+                "{} on a simulated GPU.",
+                counted_as(simulated, "failure was", "failures were")
+            ));
         }
         caveats
     }

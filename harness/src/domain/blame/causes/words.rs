@@ -4,6 +4,7 @@ use super::ABSENT;
 use super::separate::{Condition, Term};
 use super::table::Table;
 use crate::domain::model::{AxisInfo, AxisKind, Verdict};
+use crate::util::text::counted_as;
 
 /// How many conditions, and how many values of one axis, a sentence spells out.
 const CONDITIONS_SPELT: usize = 3;
@@ -30,7 +31,7 @@ pub fn when(table: &Table, conditions: &[Condition]) -> String {
         conditions.iter().take(CONDITIONS_SPELT).map(|condition| clause(table, condition)).collect();
     if conditions.len() > CONDITIONS_SPELT {
         let more = conditions.len() - CONDITIONS_SPELT;
-        clauses.push(format!("under {}", counted(more, "further condition", "further conditions")));
+        clauses.push(format!("under {}", counted_as(more, "further condition", "further conditions")));
     }
     clauses.join(", or ")
 }
@@ -82,10 +83,6 @@ fn term(axis: &AxisInfo, values: &[usize]) -> String {
     }
 }
 
-pub fn counted(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
-}
-
 /// The results on one side of a condition, apart from the failures that it explains.
 pub struct Tally {
     pub passes: usize,
@@ -95,7 +92,7 @@ pub struct Tally {
 
 /// Such as "6 of 6 such cells fail, all 10 others pass".
 pub fn support(failures: usize, inside: &Tally, outside: &Tally, has_condition: bool) -> String {
-    let another_way = |count| counted(count, "fails another way", "fail another way");
+    let another_way = |count| counted_as(count, "fails another way", "fail another way");
     let judged = failures + inside.passes + inside.other_failures;
     let such = if has_condition { "such " } else { "" };
     let mut text =
@@ -106,7 +103,7 @@ pub fn support(failures: usize, inside: &Tally, outside: &Tally, has_condition: 
         rest.push(another_way(inside.other_failures));
     }
     if inside.passes > 0 {
-        rest.push(counted(inside.passes, "passes", "pass"));
+        rest.push(counted_as(inside.passes, "passes", "pass"));
     }
     if !rest.is_empty() {
         text += &format!(" ({})", rest.join(", "));
@@ -120,15 +117,15 @@ pub fn support(failures: usize, inside: &Tally, outside: &Tally, has_condition: 
         (passes, failing) => format!(
             "; of the {} others, {} and {}",
             passes + failing,
-            counted(passes, "passes", "pass"),
+            counted_as(passes, "passes", "pass"),
             another_way(failing)
         ),
     };
     let unjudged = inside.unjudged + outside.unjudged;
     if unjudged > 0 {
-        text += &format!("; {} not judged", counted(unjudged, "more cell was", "more cells were"));
+        text += &format!("; {} not judged", counted_as(unjudged, "more cell was", "more cells were"));
         if has_condition && inside.unjudged > 0 {
-            text += &format!(" ({})", counted(inside.unjudged, "such cell", "such cells"));
+            text += &format!(" ({})", counted_as(inside.unjudged, "such cell", "such cells"));
         }
     }
     text

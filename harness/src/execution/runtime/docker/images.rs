@@ -241,7 +241,7 @@ pub fn engine_message(error: bollard::errors::Error) -> anyhow::Error {
 }
 
 pub fn last_lines(output: &str) -> String {
-    let plain = crate::domain::diagnosis::strip_colour(output);
+    let plain = crate::util::text::strip_colour(output);
     let lines: Vec<&str> = plain.lines().filter(|line| !line.trim().is_empty()).collect();
     lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
 }
