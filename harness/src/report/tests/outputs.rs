@@ -31,7 +31,7 @@ fn no_file_claims_a_gpu_works_without_proof() {
         "chip works",
         "\"works\"",
         &format!("fill=\"{}", feed::GREEN),
-        "skipped=\"0\"",
+        "skipped=\"0\" errors=\"0\" failures=\"0\"",
     ];
     let claiming = |change: fn(&mut CellResult)| {
         let mut files = Site::of(&run(vec![axis("gfx", AxisKind::Gfx, &["gfx942"])], change)).files();
@@ -62,7 +62,7 @@ fn junit_fails_on_failures_and_skips_what_proves_nothing() {
             suite.skipped
         )
     });
-    let expected = "gfx1030 4/0/0/4, gfx1031 8/4/0/0, gfx1100 2/0/0/0, gfx1103 4/0/0/4, gfx1151 4/0/0/2, gfx1200 4/0/0/4, \
+    let expected = "gfx1030 4/0/0/4, gfx1031 8/4/0/0, gfx1100 2/0/0/0, gfx1103 4/4/0/0, gfx1151 4/0/0/2, gfx1200 4/0/0/4, \
         gfx1201 4/0/0/4, gfx90a 4/0/4/0, gfx942 5/1/0/0, warnings 1/0/0/1";
     assert_eq!(counts.collect::<Vec<_>>().join(", "), expected);
     assert_eq!(with_report(&on_cpu(), junit::junit).test_suites[0].name.as_str(), "CPU");

@@ -200,13 +200,13 @@ pub fn on_gpus() -> RunRecord {
     });
     record.run.excluded =
         vec![[("gfx".into(), others), ("HSA_OVERRIDE_GFX_VERSION".into(), vec!["10.3.0".into()])].into()];
-    record.cells.retain(|cell| cell.gfx != "gfx1100" || cell.axes["quadrants"] == "1.2.0");
+    record.cells.retain(|cell| cell.gfx.as_str() != "gfx1100" || cell.axes["quadrants"] == "1.2.0");
 
-    let mut elsewhere = record.cells.iter().rfind(|cell| cell.gfx == "gfx942").unwrap().clone();
+    let mut elsewhere = record.cells.iter().rfind(|cell| cell.gfx.as_str() == "gfx942").unwrap().clone();
     fail(&mut elsewhere, Verdict::Timeout, "no output for 5 minutes");
     (elsewhere.host, elsewhere.log) = (Some("h2".into()), Some("logs/night/elsewhere.log".into()));
     record.cells.push(elsewhere);
-    record.searches = vec![cure(record.cells.iter().find(|cell| cell.gfx == "gfx1031").unwrap())];
+    record.searches = vec![cure(record.cells.iter().find(|cell| cell.gfx.as_str() == "gfx1031").unwrap())];
     record.run.warnings = vec!["Shard 3 of 4 is missing.".into()];
     record
 }
