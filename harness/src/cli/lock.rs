@@ -1,97 +1,31 @@
 //! `gfxmatrix lock`: resolves every cell, and installs nothing.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use rayon::prelude::*;
 
-use super::options::Selection;
-use super::output;
-use super::session::{EngineArgs, World};
+use super::engine::EngineArgs;
+use super::options::SelectionArgs;
 use crate::domain::exit::Exit;
-use crate::domain::matrix::Matrix;
-use crate::domain::model::{Environment, Unresolved};
-use crate::domain::plan;
-use crate::domain::spec::CellSpec;
-use crate::execution::runtime::Unsuitable;
-use crate::util::digest::digest;
-use crate::util::error::BadInput;
-use crate::util::interrupt;
-use crate::workflow::lock::{Asking, Lock, Places};
+use crate::workflow::events::Listener;
+use crate::workflow::lock;
 
 #[derive(clap::Args)]
 pub struct Args {
     matrix: PathBuf,
     /// The file to write, which `run --lock` replays
-    #[arg(long, value_name = "FILE", default_value = crate::workflow::lock::FILE)]
+    #[arg(long, value_name = "FILE", default_value = lock::FILE)]
     out: PathBuf,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionArgs,
     #[command(flatten)]
     engine: EngineArgs,
 }
 
-pub fn execute(args: Args) -> Result<Exit> {
-    if args.out.is_dir() {
-        let message = format!("{} is a folder", args.out.display());
-        return Err(BadInput::new(message).hint("name a file, such as --out lock.json").into());
-    }
-    let (world, places) = (World::new(&args.engine), Places::of_matrix(&args.matrix));
-    let asking = Asking::new(&world, None, &places);
-    let matrix = Matrix::load(&args.matrix, &asking)?;
-    let mut lock = Lock::new(&matrix.name, asking.into_answers());
-    let cells: Vec<CellSpec> =
-        args.selection.points(&matrix)?.iter().map(|point| plan::spec(&matrix, point)).collect();
-    let mut sharing: BTreeMap<String, Vec<&CellSpec>> = BTreeMap::new();
-    for cell in &cells {
-        sharing.entry(digest(&(&cell.environment, &cell.impossible), 24)).or_default().push(cell);
-    }
-
-    interrupt::listen()?;
-    let secrets = world.secrets(matrix.secrets.clone());
-    let machine = args.engine.machine(world.index(), &secrets)?;
-    let resolve = |cell: &CellSpec| -> Result<Environment> {
-        anyhow::ensure!(!interrupt::requested(), "interrupted");
-        if let Some(reason) = &cell.impossible {
-            return Err(Unsuitable(reason.clone()).into());
-        }
-        let say = |step: &str| output::message(secrets.redact(step));
-        Ok(machine.provisioner(cell).resolve(&cell.environment, &say)?.unwrap_or_else(|refusal| {
-            let log = secrets.redact(&refusal.log);
-            Unresolved::Refused { stage: refusal.stage, kind: refusal.kind, log }.into()
-        }))
-    };
-    let resolved: Vec<_> = sharing.into_par_iter().map(|(_, cells)| (resolve(cells[0]), cells)).collect();
-    if interrupt::requested() {
-        return Ok(Exit::Interrupted);
-    }
-
-    let (mut locked, mut uninstallable, mut exit) = (0, 0, Exit::Success);
-    for (environment, cells) in resolved {
-        let environment = environment.unwrap_or_else(|error| {
-            let reason = secrets.redact(&format!("{error:#}"));
-            let is_skip = error.downcast_ref::<Unsuitable>().is_some();
-            exit = if is_skip { exit } else { Exit::CouldNotRun };
-            let word = if is_skip { "skipped" } else { "error" };
-            output::message(format_args!("{word}: {}: {reason}", cells[0].title()));
-            Unresolved::Unknown(reason).into()
-        });
-        match environment.unresolved {
-            Some(Unresolved::Unknown(_)) => {}
-            Some(Unresolved::Refused { .. }) => {
-                (locked, uninstallable) = (locked + cells.len(), uninstallable + cells.len())
-            }
-            None => locked += cells.len(),
-        }
-        lock.add(&cells, &environment, &places);
-    }
-    // Written even after an error: one index that is down need not cost the other cells their night.
-    lock.write(&args.out)?;
-    output::message(format_args!(
-        "locked {locked} of {} cells in {}; {uninstallable} of them uninstallable",
-        cells.len(),
-        args.out.display()
-    ));
-    Ok(if locked == 0 { Exit::CouldNotRun } else { exit })
+pub fn execute(args: Args, listener: &dyn Listener) -> Result<Exit> {
+    let Args { matrix, out, selection, engine } = args;
+    lock::resolve(
+        &lock::Options { matrix, out, selection: selection.into(), engine: engine.into() },
+        listener,
+    )
 }

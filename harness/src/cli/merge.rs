@@ -5,12 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::options::StoreArgs;
-use super::output;
 use super::report::OutputArgs;
-use crate::domain::diagnosis::Rules;
 use crate::domain::exit::Exit;
-use crate::store::Store;
-use crate::workflow::merge::{self, Change};
+use crate::workflow::events::Listener;
+use crate::workflow::merge;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,18 +21,7 @@ pub struct Args {
     store: StoreArgs,
 }
 
-pub fn execute(args: Args) -> Result<Exit> {
-    let outputs = merge::read_all(&args.outputs)?;
-    let rules = Rules::load(&[])?;
-    args.output.check()?;
-    let store = Store::open(&args.store.store)?;
-    let (run, change) = merge::into_store(outputs, &store)?;
-    let what_happened = match change {
-        Change::NewRun => "merged as the run",
-        Change::Extended => "added to the run",
-        Change::Nothing => "nothing is new: these outputs are already in the run",
-    };
-    output::message(format_args!("{what_happened} {}", run.info.id));
-    args.output.write(&store, &run, &store.load(&run)?, &rules)?;
+pub fn execute(args: Args, listener: &dyn Listener) -> Result<Exit> {
+    args.output.print(&merge::merge(&args.outputs, &args.store.store, &args.output.options(), listener)?)?;
     Ok(Exit::Success)
 }

@@ -1,18 +1,15 @@
 //! The command line: one file for each command. Only this module prints.
 
-mod bisect;
 mod diff;
 mod doctor;
+mod engine;
 mod explain;
-mod fix;
 mod gc;
-mod hosts;
 mod import;
 mod init;
 mod inspect;
 mod lock;
 mod merge;
-mod news;
 mod options;
 mod output;
 mod plan;
@@ -21,23 +18,28 @@ mod reply;
 mod report;
 mod repro;
 mod run;
-mod session;
+mod search;
 mod shell;
 mod slurm;
-mod static_evidence;
-mod stored_cell;
+mod verbose;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 
+use self::progress::Progress;
 use crate::domain::exit::Exit;
+use crate::workflow::events::{Event, Listener};
 
 #[derive(Parser)]
 #[command(version, about)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Log each step on stderr; -vv logs more
+    #[arg(long, short, global = true, action = clap::ArgAction::Count, help_heading = None)]
+    verbose: u8,
 }
 
 #[derive(Subcommand)]
@@ -51,9 +53,9 @@ enum Command {
     /// Run a matrix's cells, then write the report
     Run(run::Args),
     /// Find the smallest change that turns a passing cell into a failing one
-    Bisect(bisect::Args),
+    Bisect(search::BisectArgs),
     /// Find the smallest change that makes a failing cell pass
-    Fix(bisect::SearchArgs),
+    Fix(search::SearchArgs),
     /// Write the report of a stored run
     Report(report::Args),
     /// Join the outputs of shards, hosts and volunteers into one run and report
@@ -86,27 +88,27 @@ enum Command {
 }
 
 impl Command {
-    fn execute(self) -> anyhow::Result<u8> {
+    fn execute(self, listener: &dyn Listener) -> anyhow::Result<u8> {
         let exit = match self {
             Command::Init(args) => init::execute(args),
-            Command::Plan(args) => plan::execute(args),
-            Command::Lock(args) => lock::execute(args),
-            Command::Run(args) => run::execute(args),
-            Command::Bisect(args) => bisect::execute(args),
-            Command::Fix(args) => fix::execute(args),
+            Command::Plan(args) => plan::execute(args, listener),
+            Command::Lock(args) => lock::execute(args, listener),
+            Command::Run(args) => run::execute(args, listener),
+            Command::Bisect(args) => search::bisect(args, listener),
+            Command::Fix(args) => search::fix(args, listener),
             Command::Report(args) => report::execute(args),
-            Command::Merge(args) => merge::execute(args),
-            Command::Diff(args) => diff::execute(args),
-            Command::Gc(args) => gc::execute(args),
+            Command::Merge(args) => merge::execute(args, listener),
+            Command::Diff(args) => diff::execute(args, listener),
+            Command::Gc(args) => gc::execute(args, listener),
             Command::Schema => init::print_schema(),
-            Command::Import(args) => import::execute(args),
+            Command::Import(args) => import::execute(args, listener),
             Command::Explain(args) => explain::execute(args),
-            Command::Inspect(args) => inspect::execute(args),
-            Command::Doctor(args) => doctor::execute(args),
-            Command::Repro(args) => repro::execute(args),
-            Command::Shell(args) => return shell::execute(args),
+            Command::Inspect(args) => inspect::execute(args, listener),
+            Command::Doctor(args) => doctor::execute(args, listener),
+            Command::Repro(args) => repro::execute(args, listener),
+            Command::Shell(args) => return shell::execute(args, listener),
             Command::Reply(args) => reply::execute(args),
-            Command::SlurmBatch(args) => slurm::execute(args),
+            Command::SlurmBatch(args) => slurm::execute(args, listener),
             Command::Completions { shell } => completions(shell),
         };
         exit.map(|exit| exit as u8)
@@ -123,7 +125,11 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
 
 /// Runs the command that the process's arguments name, and returns its exit status.
 pub fn run_cli() -> ExitCode {
-    let exit = Cli::parse().command.execute().unwrap_or_else(|error| {
+    let (cli, progress) = (Cli::parse(), Arc::new(Progress::default()));
+    verbose::start(cli.verbose, Arc::clone(&progress));
+    let outcome = cli.command.execute(&*progress);
+    progress.hear(Event::AllFinished);
+    let exit = outcome.unwrap_or_else(|error| {
         if crate::util::interrupt::requested() {
             return Exit::Interrupted as u8;
         }

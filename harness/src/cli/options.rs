@@ -2,12 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-
-use crate::domain::matrix::{Matrix, Point};
-use crate::domain::plan;
-use crate::store::{Purpose, Run, Store};
-use crate::util::error::BadInput;
+use crate::domain::plan::shard::Part;
+use crate::workflow::cells::{CellOptions, Selection};
+use crate::workflow::gate::FailOn;
+use crate::workflow::report::StoredRun;
 
 pub fn axis_and_value(text: &str) -> Result<(String, String), String> {
     let (axis, value) = text.split_once('=').ok_or("write it as AXIS=VALUE")?;
@@ -30,54 +28,65 @@ pub struct StoredRunArgs {
     run: Option<String>,
 }
 
-impl StoredRunArgs {
-    /// The newest such run, of the first of the `purposes` that has one.
-    pub fn find(&self, purposes: &[Purpose]) -> Result<(Store, Run)> {
-        let store = Store::open_existing(&self.store.store)?;
-        let is_wanted =
-            |run: &Run| self.run.as_ref().is_none_or(|name| run.info.id == *name || run.info.matrix == *name);
-        for &purpose in purposes {
-            if let Some(run) = store.runs(purpose, None)?.into_iter().find(is_wanted) {
-                return Ok((store, run));
-            }
-        }
-        let named = self.run.as_ref().map_or(String::new(), |name| format!(" `{name}`"));
-        Err(BadInput::new(format!("the store has no run{named}"))
-            .hint("a run's id is in its results.json")
-            .into())
+impl From<StoredRunArgs> for StoredRun {
+    fn from(args: StoredRunArgs) -> StoredRun {
+        StoredRun { store: args.store.store, name: args.run }
     }
 }
 
 #[derive(clap::Args)]
-pub struct Selection {
+pub struct SelectionArgs {
     /// Keep only the cells with this value; several values of one axis match any of them
     #[arg(long, value_name = "AXIS=VALUE", value_parser = axis_and_value)]
-    pub only: Vec<(String, String)>,
+    only: Vec<(String, String)>,
     /// Sample the matrix, so that every combination of T axes' values is in some cell
     #[arg(long, value_name = "T", value_parser = clap::value_parser!(u16).range(1..))]
-    pub strength: Option<u16>,
+    strength: Option<u16>,
 }
 
-impl Selection {
-    pub fn points(&self, matrix: &Matrix) -> Result<Vec<Point>> {
-        let only = matrix.condition(&self.only)?;
-        let points = match self.strength {
-            Some(strength) => plan::sample(matrix, &only, strength.into())?,
-            None => plan::points(matrix, &only)?,
-        };
-        if points.is_empty() {
-            let cause = if self.only.is_empty() {
-                "the [[exclude]] rules drop every cell"
-            } else {
-                "no cell matches --only"
-            };
-            let hint = "each --only narrows the choice, and excluded cells are never chosen";
-            return Err(BadInput {
-                message: cause.to_owned(),
-                hint: (!self.only.is_empty()).then(|| hint.to_owned()),
-            }
-            .into());
+impl From<SelectionArgs> for Selection {
+    fn from(args: SelectionArgs) -> Selection {
+        Selection { only: args.only, strength: args.strength }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct CellArgs {
+    #[command(flatten)]
+    selection: SelectionArgs,
+    /// Take only the Kth of N even parts of the cells
+    #[arg(long, value_name = "K/N")]
+    shard: Option<Part>,
+    /// Resolve nothing: take ranges, images and packages from this lock
+    #[arg(long, value_name = "FILE")]
+    lock: Option<PathBuf>,
+}
+
+impl From<CellArgs> for CellOptions {
+    fn from(args: CellArgs) -> CellOptions {
+        CellOptions { selection: args.selection.into(), shard: args.shard, lock: args.lock }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum FailOnArg {
+    /// Any failure that is not expected
+    Failure,
+    /// Such a failure in a cell that passed when it was last judged
+    Regression,
+    /// Such a failure in a new cell, or one that differs from the cell's last failure
+    NewFailure,
+    /// A pass in a cell that an [[expect]] rule covers
+    UnexpectedPass,
+}
+
+impl From<FailOnArg> for FailOn {
+    fn from(arg: FailOnArg) -> FailOn {
+        match arg {
+            FailOnArg::Failure => FailOn::Failure,
+            FailOnArg::Regression => FailOn::Regression,
+            FailOnArg::NewFailure => FailOn::NewFailure,
+            FailOnArg::UnexpectedPass => FailOn::UnexpectedPass,
         }
-        Ok(points)
     }
 }

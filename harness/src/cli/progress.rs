@@ -1,8 +1,9 @@
-//! Shows the runner's events: bars on a terminal, plain lines anywhere else.
+//! Shows a workflow's events on stderr: bars on a terminal, plain lines anywhere else.
 
-use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::io::IsTerminal;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -10,66 +11,95 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use super::output;
 use crate::domain::model::{CellResult, Verdict};
 use crate::domain::names::CellId;
-use crate::domain::spec::title;
-use crate::util::text::{head, one_line};
-use crate::workflow::runner::{Event, Listener};
+use crate::domain::spec::CellSpec;
+use crate::report;
+use crate::report::news;
+use crate::util::secrets::{Secrets, redact};
+use crate::util::text::one_line;
+use crate::workflow::events::{Event, Listener};
 
 const TICK: Duration = Duration::from_millis(120);
 
-pub struct Progress {
+#[derive(Default)]
+pub struct Progress(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// Only on a terminal, and only while cells run.
     bars: Option<Bars>,
-    done: Cell<usize>,
-    total: Cell<usize>,
+    done: usize,
+    total: usize,
+    secrets: Vec<Arc<Secrets>>,
 }
 
 struct Bars {
     all: MultiProgress,
     overall: ProgressBar,
-    running: RefCell<HashMap<CellId, ProgressBar>>,
-}
-
-fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).expect("a fixed template is valid").progress_chars("=> ")
+    running: HashMap<CellId, ProgressBar>,
 }
 
 impl Progress {
-    pub fn new() -> Progress {
-        let is_live = std::io::stderr().is_terminal()
-            && std::env::var_os("CI").is_none()
-            && std::env::var_os("TERM").is_some_and(|terminal| terminal != "dumb");
-        let bars = is_live.then(|| {
-            let all = MultiProgress::new();
-            let overall = all.add(
-                ProgressBar::new(0).with_style(style("[{bar:30}] {pos}/{len} cells {elapsed} {wide_msg}")),
-            );
-            Bars { all, overall, running: RefCell::default() }
-        });
-        Progress { bars, done: Cell::new(0), total: Cell::new(0) }
+    /// Prints a line above the bars, with every credential masked.
+    pub fn log(&self, line: &str) {
+        let state = self.state();
+        state
+            .say(state.secrets.iter().fold(redact(line).into_owned(), |line, secrets| secrets.redact(&line)));
     }
 
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Listener for Progress {
+    fn hear(&self, event: Event) {
+        let state = &mut *self.state();
+        match (event, &mut state.bars) {
+            (Event::SecretsLearned(secrets), _) => state.secrets.push(Arc::clone(secrets)),
+            (Event::Queued(count), _) => state.queued(count),
+            (Event::Working(step), Some(bars))
+                if step.starts_with("resolving") || step.starts_with("installing") =>
+            {
+                bars.overall.set_message(one_line(step));
+            }
+            (Event::Working(text) | Event::Note(text), _) => state.say(text),
+            (Event::Started(cell), Some(bars)) => bars.start(cell),
+            (Event::Started(_), None) => {}
+            (Event::Finished(result), _) => state.finished(result),
+            (Event::AllFinished, bars) => *bars = None,
+            (Event::Searched(search), _) => {
+                state.say(format_args!("bisect: {}", report::search_summary(search)))
+            }
+            (Event::Compared(diff), _) => state.say(news::text(diff)),
+            (Event::Warning(text), _) => state.say(format_args!("warning: {text}")),
+            (Event::Error(text), _) => state.say(format_args!("error: {text}")),
+        }
+    }
+}
+
+impl State {
     /// A line that stays, above the bars.
-    pub fn say(&self, line: &str) {
+    fn say(&self, line: impl Display) {
         match &self.bars {
             Some(bars) => bars.all.suspend(|| output::message(line)),
             None => output::message(line),
         }
     }
 
-    pub fn finish(&self) {
+    fn queued(&mut self, count: usize) {
+        self.total += count;
+        self.bars = self.bars.take().or_else(Bars::on_a_terminal);
         if let Some(bars) = &self.bars {
-            bars.running
-                .take()
-                .into_values()
-                .chain([bars.overall.clone()])
-                .for_each(|bar| bar.finish_and_clear());
+            bars.overall.inc_length(count as u64);
+            bars.overall.enable_steady_tick(TICK);
         }
     }
 
-    fn finished(&self, result: &CellResult) {
-        self.done.set(self.done.get() + 1);
-        if let Some(bars) = &self.bars {
+    fn finished(&mut self, result: &CellResult) {
+        self.done += 1;
+        if let Some(bars) = &mut self.bars {
             bars.overall.inc(1);
-            if let Some(bar) = bars.running.borrow_mut().remove(&result.id) {
+            if let Some(bar) = bars.running.remove(&result.id) {
                 bar.finish_and_clear();
             }
             // The summary groups these; on a terminal they would only scroll the failures away.
@@ -77,60 +107,41 @@ impl Progress {
                 return;
             }
         }
-        let notes = [
-            (result.expected.is_some(), " (expected)"),
-            (result.reused, " (unchanged)"),
-            (result.evidence == Some(crate::domain::model::Evidence::Simulated), " (simulated)"),
-            (
-                result.verdict == Verdict::Pass && result.wants_gpu() && !result.works_on_gpu(),
-                " (not shown to work on the GPU)",
-            ),
-        ];
-        let notes: String = notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| *note).collect();
-        let error = result.error.as_deref().and_then(|error| error.lines().next());
-        let error = error.map_or(String::new(), |error| format!(": {}", head(error, 160)));
-        let (done, total, verdict) = (self.done.get(), self.total.get(), result.verdict.name());
-        self.say(&format!(
-            "[{done}/{total}] {verdict}{notes} {} {}{error}",
-            result.id,
-            one_line(&title(&result.axes))
-        ));
+        self.say(format_args!("[{}/{}] {}", self.done, self.total, report::result_line(result)));
     }
 }
 
-impl Listener for Progress {
-    fn hear(&self, event: Event) {
-        match (event, &self.bars) {
-            (Event::Queued(count), bars) => {
-                self.total.set(self.total.get() + count);
-                if let Some(bars) = bars {
-                    bars.overall.inc_length(count as u64);
-                    bars.overall.enable_steady_tick(TICK);
-                }
-            }
-            (Event::Working(step), Some(bars))
-                if step.starts_with("resolving") || step.starts_with("installing") =>
-            {
-                bars.overall.set_message(one_line(step));
-            }
-            (Event::Working(step), _) => self.say(step),
-            (Event::Started(cell), Some(bars)) => {
-                bars.running.borrow_mut().entry(cell.id.clone()).or_insert_with(|| {
-                    let bar = bars.all.insert_before(&bars.overall, ProgressBar::new_spinner());
-                    bar.set_style(style("{spinner} {elapsed:>4} {wide_msg}"));
-                    bar.set_message(one_line(&cell.title()));
-                    bar.enable_steady_tick(TICK);
-                    bar
-                });
-            }
-            (Event::Started(_), None) => {}
-            (Event::Finished(result), _) => self.finished(result),
-        }
+impl Bars {
+    fn on_a_terminal() -> Option<Bars> {
+        let is_live = std::io::stderr().is_terminal()
+            && std::env::var_os("CI").is_none()
+            && std::env::var_os("TERM").is_some_and(|terminal| terminal != "dumb");
+        is_live.then(|| {
+            let all = MultiProgress::new();
+            let overall = all.add(
+                ProgressBar::new(0).with_style(style("[{bar:30}] {pos}/{len} cells {elapsed} {wide_msg}")),
+            );
+            Bars { all, overall, running: HashMap::new() }
+        })
+    }
+
+    fn start(&mut self, cell: &CellSpec) {
+        self.running.entry(cell.id.clone()).or_insert_with(|| {
+            let bar = self.all.insert_before(&self.overall, ProgressBar::new_spinner());
+            bar.set_style(style("{spinner} {elapsed:>4} {wide_msg}"));
+            bar.set_message(one_line(&cell.title()));
+            bar.enable_steady_tick(TICK);
+            bar
+        });
     }
 }
 
-impl Drop for Progress {
+impl Drop for Bars {
     fn drop(&mut self) {
-        self.finish();
+        self.running.values().chain([&self.overall]).for_each(ProgressBar::finish_and_clear);
     }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("a fixed template is valid").progress_chars("=> ")
 }

@@ -1,18 +1,16 @@
 //! `gfxmatrix repro`: exports one cell as a folder that needs only Docker.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use super::engine::EngineArgs;
 use super::options::StoreArgs;
 use super::output;
-use super::session::EngineArgs;
-use super::stored_cell::StoredCell;
 use crate::domain::exit::Exit;
-use crate::execution::repro::{MARK, Repro};
-use crate::util::error::BadInput;
 use crate::util::shell_words::quote;
+use crate::workflow::events::Listener;
+use crate::workflow::repro;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,61 +28,14 @@ pub struct Args {
     engine: EngineArgs,
 }
 
-pub fn execute(args: Args) -> Result<Exit> {
-    let cell = StoredCell::find(&args.store.store, &args.cell)?;
-    let out = args.out.unwrap_or_else(|| format!("repro-{}", cell.spec.id).into());
-    check_is_free(&out, args.force)?;
-    let image_for_host = args.engine.default_image.clone();
-    let environment = cell.locked(args.engine)?;
-    let repro = Repro {
-        cell: &cell.spec,
-        result: &cell.result,
-        environment: &environment,
-        image_for_host: image_for_host.as_deref(),
-    };
-    // Written apart first, so that a failure leaves neither half an export nor a lost one.
-    let draft = tempfile::tempdir()?;
-    repro.write(draft.path())?;
-    move_into(draft.path(), &out).with_context(|| format!("cannot write in {}", out.display()))?;
-    repro.caveats().iter().for_each(|caveat| output::message(format_args!("note: {caveat}")));
+pub fn execute(args: Args, listener: &dyn Listener) -> Result<Exit> {
+    let Args { cell, out, force, store, engine } = args;
+    let out = repro::export(
+        repro::Options { cell, out, force, store: store.store, engine: engine.into() },
+        listener,
+    )?;
     output::data(out.display())?;
     let script = Path::new(".").join(&out).join("run.sh");
     output::message(format_args!("to build and run it: {}", quote(&script.to_string_lossy())));
     Ok(Exit::Success)
-}
-
-fn check_is_free(out: &Path, force: bool) -> Result<(), BadInput> {
-    let is_export = out.join(MARK).exists() && out.join("probe.sh").exists();
-    let taken = |hint| Err(BadInput::new(format!("{} is not empty", out.display())).hint(hint));
-    match fs::read_dir(out).map(|mut entries| entries.next().is_none()) {
-        Ok(false) if is_export && !force => taken("pass --force to replace the export in it"),
-        Ok(false) if !is_export => taken("choose another --out"),
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
-            Err(BadInput::new(format!("cannot write in {}: {error}", out.display()))
-                .hint("choose another --out"))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn move_into(draft: &Path, out: &Path) -> Result<()> {
-    fs::create_dir_all(out)?;
-    for folder in ["image", "probe", "setup", "wheels"].map(|name| out.join(name)) {
-        if folder.exists() {
-            fs::remove_dir_all(folder)?;
-        }
-    }
-    for entry in walkdir::WalkDir::new(draft).min_depth(1) {
-        let entry = entry?;
-        let target = out.join(entry.path().strip_prefix(draft)?);
-        if entry.file_type().is_dir() {
-            fs::create_dir(&target)?;
-        } else if fs::rename(entry.path(), &target).is_err() {
-            match entry.path_is_symlink() {
-                true => std::os::unix::fs::symlink(fs::read_link(entry.path())?, &target)?,
-                false => _ = fs::copy(entry.path(), &target)?,
-            }
-        }
-    }
-    Ok(())
 }

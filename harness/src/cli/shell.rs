@@ -1,19 +1,20 @@
 //! `gfxmatrix shell`: opens a shell in a cell.
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io;
+use std::io::{IsTerminal, Read, Write};
 
-use anyhow::{Result, bail};
-use rustix::termios::{self, OptionalActions, Termios};
-use signal_hook::{consts::SIGWINCH, iterator::Signals};
+use anyhow::Result;
+use rustix::termios;
+use rustix::termios::{OptionalActions, Termios};
+use signal_hook::consts::SIGWINCH;
+use signal_hook::iterator::Signals;
 
+use super::engine::EngineArgs;
 use super::options::StoreArgs;
-use super::output;
-use super::session::EngineArgs;
-use super::stored_cell::StoredCell;
-use crate::domain::spec::CellSpec;
-use crate::execution::repro::is_masked;
 use crate::execution::runtime::Chunk;
 use crate::execution::scheduler::interactive::{Shell, ShellInput, Window};
+use crate::workflow::events::Listener;
+use crate::workflow::shell;
 
 /// What a shell reports for a command that SIGPIPE ended.
 const READER_GONE: u8 = 141;
@@ -32,27 +33,20 @@ pub struct Args {
 }
 
 /// Returns the shell's own exit status.
-pub fn execute(args: Args) -> Result<u8> {
-    let mut cell = StoredCell::find(&args.store.store, &args.cell)?;
-    let machine = cell.machine(args.engine)?;
-    if let Some(reason) = machine.refuses(&cell.spec) {
-        bail!("{reason}\nhint: with --simulate {}, the shell opens with no device", cell.spec.gfx);
-    }
-    let prepared = cell.prepare(&machine)?;
-    restore_credentials(&mut cell.spec);
+pub fn execute(args: Args, listener: &dyn Listener) -> Result<u8> {
     let window = (io::stdin().is_terminal() && io::stdout().is_terminal()).then(window);
-    if window.is_some() {
-        let prompt = format!("({}) \\W\\$ ", cell.spec.id);
-        cell.spec.env.entry("TERM".to_owned()).or_insert(std::env::var("TERM").ok());
-        cell.spec.env.entry("PS1".to_owned()).or_insert(Some(prompt));
-    }
-    let shell =
-        Shell::open(&machine, &cell.spec, &prepared, &args.command, window, &|line| output::message(line))?;
-    if args.command.is_empty() {
-        output::message(format_args!("cell {}: {}", cell.spec.id, cell.spec.title()));
-        output::message(format_args!("to run its probe, type `probe`, which is: {}", shell.probe));
-        output::message("files that you write in this folder and in HOME go when you leave");
-    }
+    let options = shell::Options {
+        cell: args.cell,
+        command: args.command,
+        window,
+        store: args.store.store,
+        engine: args.engine.into(),
+    };
+    shell::open(options, listener, |shell| attend(shell, window))
+}
+
+/// Joins this terminal to the shell until it ends.
+fn attend(shell: Shell, window: Option<Window>) -> Result<u8> {
     let _raw = window.map(|_| RawTerminal::enter(shell.input())).transpose()?;
     forward_stdin(shell.input());
     let status = shell.follow(&mut |chunk| match chunk {
@@ -63,18 +57,6 @@ pub fn execute(args: Args) -> Result<u8> {
         Some(io::ErrorKind::BrokenPipe) => Ok(READER_GONE),
         _ => Err(error),
     })
-}
-
-/// The store keeps no credential, so each comes from the variable of the same name here.
-fn restore_credentials(cell: &mut CellSpec) {
-    for (name, value) in cell.env.iter_mut().filter(|(_, value)| value.as_deref().is_some_and(is_masked)) {
-        *value = std::env::var(name).ok();
-        if value.is_none() {
-            output::message(format_args!(
-                "warning: {name} holds a credential, which is not stored: set it here to pass it on"
-            ));
-        }
-    }
 }
 
 fn window() -> Window {

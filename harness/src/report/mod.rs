@@ -3,18 +3,25 @@
 //! A record may come from a volunteer, so every string in it is taken as hostile.
 
 mod answers;
+pub mod checks;
 mod data;
 mod details;
+pub mod explanation;
 mod failures;
 mod feed;
 mod folder;
+pub mod freed;
 mod grid;
 mod hosts;
 mod install;
 mod junit;
+pub mod libraries;
 mod logs;
 mod markdown;
+pub mod news;
+mod news_sections;
 mod pages;
+pub mod plan;
 mod rewrite;
 mod scrub;
 mod searches;
@@ -36,10 +43,9 @@ use crate::domain::model::{History, RESULTS_SCHEMA, RunRecord};
 use folder::Folder;
 use grid::Grid;
 pub use install::Recipe;
-pub use markdown::escape as escape_markdown;
 pub use scrub::Scrubber;
 pub use searches::search_summary;
-pub use terminal::terminal_summary;
+pub use terminal::{result_line, terminal_summary};
 
 pub struct Input<'a> {
     pub record: &'a RunRecord,

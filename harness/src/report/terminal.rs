@@ -8,8 +8,10 @@ use super::grid::Grid;
 use super::status::{self, Status};
 use super::{hosts, text};
 use crate::domain::blame::Cause;
-use crate::domain::model::RunRecord;
+use crate::domain::model::{CellResult, Evidence, RunRecord, Verdict};
+use crate::domain::spec::title;
 use crate::util::secrets;
+use crate::util::text::{head, one_line};
 
 const MAX_CAUSES: usize = 8;
 const MAX_REASONS: usize = 6;
@@ -101,4 +103,22 @@ pub fn terminal_summary(record: &RunRecord, causes: &[Cause]) -> String {
     lines.extend(unexpected_passes(record).map(|passes| format!("note: {passes}")));
     lines.extend(warnings(record).iter().map(|warning| format!("warning: {warning}")));
     secrets::redact(&lines.join("\n")).into_owned()
+}
+
+/// A cell that has just ended, such as "crash (expected) 5f3a9c1e torch=2.9: Aborted".
+pub fn result_line(result: &CellResult) -> String {
+    let notes = [
+        (result.expected.is_some(), " (expected)"),
+        (result.reused, " (unchanged)"),
+        (result.evidence == Some(Evidence::Simulated), " (simulated)"),
+        (
+            result.verdict == Verdict::Pass && result.wants_gpu() && !result.works_on_gpu(),
+            " (not shown to work on the GPU)",
+        ),
+    ];
+    let notes: String = notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| *note).collect();
+    let error = result.error.as_deref().and_then(|error| error.lines().next());
+    let error = error.map_or(String::new(), |error| format!(": {}", head(error, 160)));
+    let title = one_line(&title(&result.axes));
+    format!("{}{notes} {} {title}{error}", result.verdict.name(), result.id)
 }

@@ -1,42 +1,65 @@
-//! Holds one runtime's cache to a size. containers/free_cache.py chooses and removes the files.
+//! Forgets old runs, and holds each host's cache to a size. containers/free_cache.py chooses and removes the files.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use indicatif::BinaryBytes;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::engine_options::EngineOptions;
+use super::events::Listener;
+use super::world::World;
 use crate::execution::install::{Provisioner, tools};
 use crate::execution::runtime::{Launch, Process, Role};
+use crate::report::freed::{Cache, Collected, Freed};
+use crate::store::{Retention, Store};
 
 const SCRIPT: &str = include_str!("../../../containers/free_cache.py");
 const PATIENCE: Duration = Duration::from_secs(3 * 3600);
 
-/// Sizes are in bytes on disk.
-#[derive(Debug, Deserialize, Serialize)]
-pub struct Freed {
-    pub before: u64,
-    pub after: u64,
-    /// Least recently used first.
-    pub removed: Vec<Removed>,
-    /// Whether a run was in progress.
-    pub in_use: bool,
-    /// Why the engine kept each image that was to go.
-    #[serde(default)]
-    pub refusals: Vec<String>,
+/// With neither limit, the caches are only measured.
+pub struct Options {
+    pub max_size: Option<u64>,
+    pub keep: Option<Retention>,
+    pub dry_run: bool,
+    pub store: PathBuf,
+    pub engine: EngineOptions,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
-pub struct Removed {
-    pub kind: String,
-    pub name: String,
-    /// A file with several links counts for the last item that had it.
-    pub bytes: u64,
+pub fn collect(options: &Options, listener: &dyn Listener) -> Result<Collected> {
+    let forget = |retention| {
+        let store = Store::open_existing(&options.store)?;
+        if options.dry_run { Ok(store.expired(retention)?.len()) } else { store.prune(retention) }
+    };
+    let runs_removed = options.keep.map(forget).transpose()?;
+    let mut caches = Vec::new();
+    if options.max_size.is_some() || options.keep.is_none() {
+        let world = World::new(&options.engine, listener);
+        let pool = world.pool(&world.secrets(Default::default()))?;
+        let (limit, say) = (options.max_size.unwrap_or(u64::MAX), |step: &str| listener.note(step));
+        for machine in &pool.machines {
+            let freed = free(&machine.main, limit, options.dry_run, &say)?;
+            caches.push(Cache { host: machine.host().name, freed });
+        }
+    }
+
+    for Cache { freed, .. } in &caches {
+        freed.refusals.iter().for_each(|refusal| listener.warn(refusal));
+        if options.max_size.is_some_and(|limit| freed.after > limit) {
+            let keeper = if freed.in_use { "a run in progress" } else { "this gfxmatrix or the engine" };
+            listener.note(format_args!("note: {} stays, since {keeper} needs it", BinaryBytes(freed.after)));
+        }
+    }
+    if options.max_size.is_none() && options.keep.is_none() {
+        listener.note("nothing was removed\nhint: set a limit, such as --max-size 100G or --keep 90d");
+    }
+    Ok(Collected { caches, dry_run: options.dry_run, runs_removed })
 }
 
-pub fn free(provisioner: &Provisioner, max_bytes: u64, dry_run: bool, say: &dyn Fn(&str)) -> Result<Freed> {
+fn free(provisioner: &Provisioner, max_bytes: u64, dry_run: bool, say: &dyn Fn(&str)) -> Result<Freed> {
     let runtime = &*provisioner.runtime;
     let base = provisioner.base_with(&Default::default(), &[], say)?;
     let argv = ["python3", "-I", "-c", SCRIPT].map(String::from).to_vec();

@@ -1,8 +1,28 @@
-//! Each use of the product, from its input to its result. Nothing here prints.
+//! Each use of the product, from its options to its result. Nothing here prints: see `events`.
 
+pub mod cells;
+pub mod diff;
 pub mod doctor;
+pub mod engine_options;
+pub mod events;
+pub mod explain;
+pub mod gate;
 pub mod gc;
+mod hosts;
+pub mod import;
+pub mod init;
+pub mod inspect;
 pub mod lock;
 pub mod merge;
-pub mod runner;
+pub mod plan;
+pub mod reply;
+pub mod report;
+pub mod repro;
+pub mod run;
+mod runner;
 pub mod search;
+mod session;
+pub mod shell;
+pub mod slurm;
+mod stored_cell;
+mod world;

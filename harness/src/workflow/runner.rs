@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::events::{Event, Listener};
 use crate::domain::diagnosis::Rules;
 use crate::domain::matrix::{Expectation, Matrix};
 use crate::domain::model::{CellResult, Environment};
@@ -56,18 +57,6 @@ impl Request {
             backtrace: false,
         }
     }
-}
-
-pub trait Listener {
-    fn hear(&self, event: Event);
-}
-
-pub enum Event<'a> {
-    /// This many more cells are about to run.
-    Queued(usize),
-    Working(&'a str),
-    Started(&'a CellSpec),
-    Finished(&'a CellResult),
 }
 
 impl Runner<'_> {

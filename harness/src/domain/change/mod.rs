@@ -1,15 +1,13 @@
 //! What is new in a run, against the nights before it. Pure.
 
 #[cfg(test)]
-mod tests;
-mod words;
+pub mod tests;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::words::{headline, sections};
 use crate::domain::difference::{self, Circumstances, Move};
 use crate::domain::model::{
     Axes, AxisInfo, AxisKind, CellResult, Culprit, Evidence, RunInfo, RunRecord, UNSET, Verdict,

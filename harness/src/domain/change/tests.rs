@@ -33,12 +33,12 @@ fn night(id: &str, verdicts: &str) -> RunRecord {
 }
 
 /// Oldest first; the last is compared with the others.
-fn diff_of(mut records: Vec<RunRecord>) -> Diff {
+pub fn diff_of(mut records: Vec<RunRecord>) -> Diff {
     records.reverse();
     Nights::new(&records[1..]).compare(&records[0])
 }
 
-fn diff(nights: &[&str]) -> Diff {
+pub fn diff(nights: &[&str]) -> Diff {
     diff_of(nights.iter().enumerate().map(|(at, verdicts)| night(&at.to_string(), verdicts)).collect())
 }
 
@@ -51,7 +51,6 @@ fn each_change_has_its_list() {
     let diff = diff(&["pffppfs", "fpckefsf"]);
     let lists = [&diff.regressions, &diff.fixes, &diff.changed, &diff.flaky, &diff.unjudged, &diff.new];
     assert_eq!(lists.map(|list| ids(list)), ["0", "1", "2", "3", "4", "7"]);
-    assert!(headline(&diff).starts_with("1 regression, 1 fix, 1 changed failure, 1 flaky cell, 1 new cell"));
 }
 
 #[test]
@@ -114,8 +113,7 @@ fn each_host_is_compared_with_itself() {
     );
 }
 
-#[test]
-fn what_moved_is_listed_and_only_a_search_names_a_culprit() {
+pub fn runs_between_which_much_moved() -> (RunRecord, RunRecord) {
     let with = |host: &str, verdict, packages: &[(&str, &str, &str)], image: &str| {
         let package = |(name, version, hash): &(&str, &str, &str)| Package {
             name: name.to_string(),
@@ -134,12 +132,16 @@ fn what_moved_is_listed_and_only_a_search_names_a_culprit() {
         with("rack-1", "p", &[("a", "1", "x"), ("b", "1", "x"), ("c", "1", "x"), ("d", "1", "x")], "aa");
     let mut new = with("rack-2", "f", &[("a", "2", "y"), ("b", "1", "y"), ("d", "1", "x")], "bb");
     new.hosts.get_mut("rack-2").unwrap().driver = Some("6.16".to_owned());
+    (old, new)
+}
+
+#[test]
+fn what_moved_is_listed_and_only_a_search_names_a_culprit() {
+    let (old, mut new) = runs_between_which_much_moved();
     let mut unsearched = diff_of(vec![old.clone(), new.clone()]);
     unsearched.drop_host_names();
     assert!(unsearched.regressions[0].culprits.is_empty());
     assert!(!serde_json::to_string(&unsearched.moved).unwrap().contains("rack"));
-    let moved = "moved: a 1 → 2; b 1 (x) → 1 (y); c 1 → none; image aa → bb; host driver none → 6.16; host name one → another";
-    assert_eq!(sections(&unsearched)[0].items[0], ["pass → fail, 1 cell", moved, "cell 0: n=0"]);
 
     let culprits =
         vec![Culprit { axis: "a".into(), good: "1".to_owned(), bad: "2".to_owned(), ..Default::default() }];

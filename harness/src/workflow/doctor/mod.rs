@@ -1,63 +1,22 @@
 //! Checks what a run needs, and says how to mend each thing that is wrong. It downloads nothing.
 
+mod checkup;
 mod disk;
 mod gpus;
 mod indexes;
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
-pub use disk::of_folder as check_folder;
-pub use indexes::check as check_indexes;
+pub use self::checkup::check_all;
 
 use crate::domain::names::Target;
 use crate::domain::spec::{CellSpec, EnvironmentSpec, ImageSpec};
 use crate::execution::install::Prepared;
 use crate::execution::scheduler::{Gpus, Machine};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Ok,
-    /// A run can start, but part of it may not work.
-    Warning,
-    Failed,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Check {
-    pub name: &'static str,
-    /// Null for a check of the harness's own machine.
-    pub host: Option<String>,
-    pub status: Status,
-    pub found: String,
-    pub mend: Option<String>,
-}
-
-impl Check {
-    fn ok(name: &'static str, found: impl Into<String>) -> Check {
-        Check { name, host: None, status: Status::Ok, found: found.into(), mend: None }
-    }
-
-    fn problem(
-        status: Status,
-        name: &'static str,
-        found: impl Into<String>,
-        mend: impl Into<String>,
-    ) -> Check {
-        Check { status, mend: Some(mend.into()), ..Check::ok(name, found) }
-    }
-
-    /// The error's own hint, if it has one, is the better way to mend it.
-    pub fn failed(name: &'static str, error: &str, mend: &str) -> Check {
-        let (found, mend) = error.split_once("\nhint: ").unwrap_or((error, mend));
-        Check::problem(Status::Failed, name, found, mend.replace("\nhint: ", "; "))
-    }
-}
+use crate::report::checks::{Check, Status};
 
 /// `cells` are those of the given matrix, if there is one.
-pub fn check_machine(machine: &Machine, cells: &[CellSpec]) -> Vec<Check> {
+fn check_machine(machine: &Machine, cells: &[CellSpec]) -> Vec<Check> {
     let (system, capabilities) = (machine.main.runtime.system(), machine.main.runtime.capabilities());
     let mut checks =
         vec![Check::ok("engine", format!("{} on {}, {}", system.engine, system.os, system.arch))];
@@ -91,12 +50,12 @@ pub fn check_machine(machine: &Machine, cells: &[CellSpec]) -> Vec<Check> {
 }
 
 /// What can still be said of this machine's GPUs when no engine answers.
-pub fn check_gpus_alone(gpus: &Gpus) -> Vec<Check> {
+fn check_gpus_alone(gpus: &Gpus) -> Vec<Check> {
     gpus::check(gpus, &rustix::system::uname().release().to_string_lossy())
 }
 
 /// Whether the hosts can take the matrix's cells.
-pub fn check_matrix(machines: &[Machine], cells: &[CellSpec]) -> Check {
+fn check_matrix(machines: &[Machine], cells: &[CellSpec]) -> Check {
     let refusal = |cell: &CellSpec| {
         let reasons: Option<Vec<String>> = machines.iter().map(|machine| machine.refuses(cell)).collect();
         reasons.map(|reasons| reasons.join("; ")).or(cell.impossible.clone())

@@ -2,6 +2,7 @@
 //! be replayed, or split among shards, without asking again.
 
 mod places;
+mod resolve;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
@@ -14,6 +15,7 @@ use pep440_rs::Version;
 use serde::{Deserialize, Serialize};
 
 pub use self::places::Places;
+pub use self::resolve::{Options, resolve};
 use crate::domain::matrix::Lookup;
 use crate::domain::model::{Environment, RunRecord, Unresolved, Verdict};
 use crate::domain::names::{CellId, Target};

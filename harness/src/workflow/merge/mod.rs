@@ -11,14 +11,17 @@ mod tests;
 mod vet;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use crate::domain::diagnosis::Rules;
 use crate::domain::model::RunRecord;
 use crate::store::{Purpose, Run, Store};
 use crate::util::digest::digest;
 use crate::util::error::BadInput;
+use crate::workflow::events::Listener;
+use crate::workflow::report::{ReportOptions, WrittenReport};
 
 pub struct Output {
     /// The folder that its logs are relative to.
@@ -103,4 +106,25 @@ fn stored_as<'a>(output: &Output, runs: &'a [Run], store: &Store) -> Result<Opti
         record.cells.iter().map(|cell| (cell.verdict, cell.started, cell.seconds.to_bits())).collect()
     };
     Ok((gist(&store.load(run)?) == gist(&output.record)).then_some(run))
+}
+
+/// Joins the output folders into one run of the store, and writes its report.
+pub fn merge(
+    folders: &[PathBuf],
+    store: &Path,
+    report: &ReportOptions,
+    listener: &dyn Listener,
+) -> Result<WrittenReport> {
+    let outputs = read_all(folders)?;
+    let rules = Rules::load(&[])?;
+    report.check()?;
+    let store = Store::open(store)?;
+    let (run, change) = into_store(outputs, &store)?;
+    let what_happened = match change {
+        Change::NewRun => "merged as the run",
+        Change::Extended => "added to the run",
+        Change::Nothing => "nothing is new: these outputs are already in the run",
+    };
+    listener.note(format_args!("{what_happened} {}", run.info.id));
+    report.write(&store, &run, &store.load(&run)?, &rules)
 }

@@ -6,8 +6,10 @@ mod cells;
 mod elsewhere;
 mod fix;
 mod moved;
+mod named_cell;
 mod regressed;
 mod regression;
+mod session;
 mod trials;
 mod words;
 
@@ -17,10 +19,9 @@ use std::fs::File;
 
 use anyhow::{Context, Result};
 
-pub use self::after_run::{explain_run, with_searches};
-pub use self::bisect::bisect;
-pub use self::fix::fix;
+pub use self::after_run::with_searches;
 use self::regression::Side;
+pub use self::session::{Ended, Options, after_run, bisect, fix};
 use crate::domain::matrix::{Lookup, Matrix};
 use crate::domain::model::{CellResult, Environment, RunInfo};
 use crate::domain::names::CellId;

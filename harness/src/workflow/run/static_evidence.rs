@@ -2,7 +2,6 @@
 
 use anyhow::{Result, anyhow};
 
-use super::session::{EngineArgs, Session, World};
 use crate::domain::knowledge::targets::Targets;
 use crate::domain::model::{CellResult, Evidence, Verdict};
 use crate::domain::names::Target;
@@ -10,16 +9,12 @@ use crate::intake::inspect::environment::{EnvironmentScanner, static_support};
 use crate::store::Run;
 use crate::util::interrupt;
 use crate::workflow::runner::Request;
+use crate::workflow::session::Session;
+use crate::workflow::world::World;
 
 /// Each such cell stays `skipped`, whatever is found and whatever goes wrong.
-pub fn add(
-    session: &Session,
-    engine: &EngineArgs,
-    world: &World,
-    run: &Run,
-    requests: &[Request],
-) -> Result<()> {
-    let hosts = session.engine.hosts();
+pub fn add(session: &Session, world: &World, run: &Run, requests: &[Request]) -> Result<()> {
+    let hosts = session.scheduler.hosts();
     let lacks_gpu = |gfx: &Target| {
         gfx.gfx().is_some() && hosts.iter().flat_map(|host| &host.gpus).all(|gpu| gpu.target != *gfx)
     };
@@ -37,9 +32,9 @@ pub fn add(
     if skipped.is_empty() || interrupt::requested() {
         return Ok(());
     }
-    let (table, machine) = (Targets::load()?, engine.machine(world.index(), &session.secrets));
+    let (table, machine) = (Targets::load()?, world.machine(&session.secrets));
     let mut scanner = EnvironmentScanner::new(&table);
-    let say = |step: &str| session.progress.say(&session.secrets.redact(step));
+    let say = |step: &str| session.listener.note(session.secrets.redact(step));
     for (mut result, Request { cell, locked, .. }) in skipped {
         say(&format!("inspecting {}", cell.title()));
         let mut inspect = || {
@@ -67,7 +62,7 @@ pub fn add(
             }
             Err(error) => {
                 let problem = session.secrets.redact(&format!("could not be inspected: {error:#}"));
-                say(&format!("warning: {} {problem}", cell.id));
+                session.listener.warn(format_args!("{} {problem}", cell.id));
                 result.error = Some(format!("{}; {problem}", result.error.unwrap_or_default()));
                 None
             }

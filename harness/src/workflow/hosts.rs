@@ -1,20 +1,20 @@
-//! Reaches the hosts that the flags name, all at once, and finds their GPUs.
+//! Reaches the hosts that the options name, all at once, and finds their GPUs.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
-use super::output;
-use super::session::{EngineArgs, EngineKind};
 use crate::domain::names::Target;
 use crate::execution::index::Client;
 use crate::execution::install::Provisioner;
-use crate::execution::runtime::Runtime;
-use crate::execution::runtime::docker::{self, Docker, Endpoint};
+use crate::execution::runtime::docker::{Docker, Endpoint};
 use crate::execution::runtime::local::Local;
+use crate::execution::runtime::{Runtime, docker};
 use crate::execution::scheduler::{Gpus, Machine, Pool};
 use crate::util::secrets::Secrets;
+use crate::workflow::engine_options::{EngineKind, EngineOptions};
+use crate::workflow::events::Listener;
 
 struct Reached {
     runtime: Box<dyn Runtime>,
@@ -36,10 +36,10 @@ fn fake_root(written: &str) -> Option<PathBuf> {
     pairs.split(',').find_map(|pair| pair.strip_prefix(written)?.strip_prefix('=')).map(PathBuf::from)
 }
 
-impl EngineArgs {
+impl EngineOptions {
     fn listed_hosts(&self) -> Vec<&str> {
         let mut listed: Vec<&str> = Vec::new();
-        for host in self.host.iter().map(|host| host.trim()) {
+        for host in self.hosts.iter().map(|host| host.trim()) {
             listed.extend((!host.is_empty() && !listed.contains(&host)).then_some(host));
         }
         listed
@@ -47,7 +47,7 @@ impl EngineArgs {
 
     /// Whether this machine's GPUs are all that there are.
     pub(super) fn is_all_here(&self) -> Result<bool> {
-        Ok(self.engine != EngineKind::Docker
+        Ok(self.kind != EngineKind::Docker
             || (self.listed_hosts().is_empty() && Endpoint::from_environment()?.is_local()))
     }
 
@@ -57,6 +57,7 @@ impl EngineArgs {
         endpoint: &Endpoint,
         written: &str,
         name: Option<String>,
+        listener: &dyn Listener,
     ) -> Result<(Reached, Option<String>)> {
         let options = docker::Options {
             default_image: self.default_image.clone(),
@@ -74,7 +75,7 @@ impl EngineArgs {
         } else if !self.simulate.is_empty() {
             (none(), None)
         } else {
-            match docker.keeper(root.as_deref(), &|step| output::message(format_args!("{name}: {step}"))) {
+            match docker.keeper(root.as_deref(), &|step| listener.note(format_args!("{name}: {step}"))) {
                 Ok(keeper) => (Gpus::kept_by(keeper, root, self.cells_per_gpu), None),
                 Err(error) => (none(), Some(format!("the GPUs of {name} could not be read: {error:#}"))),
             }
@@ -86,19 +87,19 @@ impl EngineArgs {
 
 impl Hosts {
     /// Fails only if none answers.
-    pub fn reach(args: &EngineArgs) -> Result<Hosts> {
-        if args.engine == EngineKind::Slurm {
+    pub fn reach(options: &EngineOptions, listener: &dyn Listener) -> Result<Hosts> {
+        if options.kind == EngineKind::Slurm {
             let hint = "use --engine docker or local, under `srun` if it needs a node";
             return Err(crate::util::error::BadInput::new("this command submits no Slurm jobs")
                 .hint(hint)
                 .into());
         }
-        if args.engine == EngineKind::Local {
-            let gpus = Gpus::of_this_machine(&args.simulate, args.cells_per_gpu);
+        if options.kind == EngineKind::Local {
+            let gpus = Gpus::of_this_machine(&options.simulate, options.cells_per_gpu);
             let here = Reached { runtime: Box::new(Local::new()?), is_on_this_machine: false, gpus };
             return Ok(Hosts { reached: vec![here], unknown: Vec::new() });
         }
-        let listed = args.listed_hosts();
+        let listed = options.listed_hosts();
         let mut wanted = Vec::new();
         for (written, name) in listed.iter().zip(docker::host_names(&listed)) {
             wanted.push((Endpoint::of_listed(written)?, written.to_string(), Some(name)));
@@ -109,7 +110,7 @@ impl Hosts {
         }
         let attempts: Vec<_> = std::thread::scope(|scope| {
             let start = |(endpoint, written, name): (Endpoint, String, _)| {
-                scope.spawn(move || args.reach(&endpoint, &written, name))
+                scope.spawn(move || options.reach(&endpoint, &written, name, listener))
             };
             let threads: Vec<_> = wanted.into_iter().map(start).collect();
             threads.into_iter().map(|thread| thread.join().expect("reaching a host does not panic")).collect()
@@ -129,7 +130,7 @@ impl Hosts {
         }
         let without_hint = |failure: &String| failure.lines().next().unwrap_or_default().to_owned();
         hosts.unknown.extend(failures.iter().map(without_hint));
-        hosts.unknown.iter().for_each(|problem| output::message(format_args!("warning: {problem}")));
+        hosts.unknown.iter().for_each(|problem| listener.warn(problem));
         Ok(hosts)
     }
 
@@ -137,7 +138,12 @@ impl Hosts {
         self.reached.iter().flat_map(|host| &host.gpus.found().gpus).map(|gpu| gpu.target.clone()).collect()
     }
 
-    pub fn into_pool(self, args: &EngineArgs, index: &Arc<Client>, secrets: &Arc<Secrets>) -> Result<Pool> {
+    pub fn into_pool(
+        self,
+        options: &EngineOptions,
+        index: &Arc<Client>,
+        secrets: &Arc<Secrets>,
+    ) -> Result<Pool> {
         let provisioner = |runtime| Provisioner::new(runtime, Arc::clone(index), Arc::clone(secrets));
         let machine = |Reached { runtime, is_on_this_machine, gpus }| {
             Ok(Machine {
@@ -147,13 +153,13 @@ impl Hosts {
                     .transpose()?
                     .map(|local| provisioner(Box::new(local))),
                 gpus,
-                jobs: args.jobs.map(usize::from),
+                jobs: options.jobs.map(usize::from),
                 secrets: Arc::clone(secrets),
             })
         };
         let mut pool = Pool::new(self.reached.into_iter().map(machine).collect::<Result<_>>()?);
         pool.unknown_hosts = self.unknown.iter().map(|problem| secrets.redact(problem)).collect();
-        pool.wait_for_hosts = args.host_wait.unwrap_or(pool.wait_for_hosts);
+        pool.wait_for_hosts = options.host_wait.unwrap_or(pool.wait_for_hosts);
         Ok(pool)
     }
 }

@@ -4,8 +4,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::output;
-use super::session::{EngineArgs, EngineKind, World};
 use crate::domain::model::{CellResult, Environment};
 use crate::domain::outcome::Refusal;
 use crate::domain::spec::{CellSpec, ImageSpec};
@@ -14,6 +12,9 @@ use crate::execution::scheduler::Machine;
 use crate::store::Store;
 use crate::util::error::BadInput;
 use crate::util::secrets::{MASK, Secrets};
+use crate::workflow::engine_options::{EngineKind, EngineOptions};
+use crate::workflow::events::Listener;
+use crate::workflow::world::World;
 
 pub struct StoredCell {
     pub result: CellResult,
@@ -38,18 +39,18 @@ impl StoredCell {
     }
 
     /// The kind of engine that the cell ran on, whatever the default is today.
-    pub fn machine(&self, mut engine: EngineArgs) -> Result<Machine> {
+    pub fn machine(&self, mut engine: EngineOptions, listener: &dyn Listener) -> Result<Machine> {
         let ran_on_host = self.environment.as_ref().is_some_and(|environment| environment.image.is_none());
         if ran_on_host || self.spec.environment.image == ImageSpec::Host {
-            engine.engine = EngineKind::Local;
+            engine.kind = EngineKind::Local;
         }
         crate::util::interrupt::listen()?;
-        let world = World::new(&engine);
-        engine.machine(world.index(), &world.secrets(Secrets::default()))
+        let world = World::new(&engine, listener);
+        world.machine(&world.secrets(Secrets::default()))
     }
 
     /// Installs exactly what the cell had, in the image that it had; a cell that never ran is resolved now.
-    pub fn prepare(&self, machine: &Machine) -> Result<Prepared> {
+    pub fn prepare(&self, machine: &Machine, listener: &dyn Listener) -> Result<Prepared> {
         let had = self.environment.as_ref().and_then(|environment| environment.image.as_ref());
         let mut wanted = self.spec.environment.clone();
         if let Some(image) = had.filter(|image| machine.provisioner(&self.spec).runtime.has_image(&image.id))
@@ -58,28 +59,25 @@ impl StoredCell {
         } else if let Some(image) = had.filter(|image| image.dockerfile.is_none()) {
             wanted.image = ImageSpec::Named(image.by_digest_or_name());
         }
-        let say = |step: &str| output::message(machine.secrets.redact(step));
+        let say = |step: &str| listener.note(machine.secrets.redact(step));
         let prepared = machine.provisioner(&self.spec).prepare(&wanted, self.environment.as_ref(), &say)?;
         let prepared = prepared.map_err(|refusal| self.uninstallable(&refusal))?;
         if let Some((had, has)) =
             had.zip(prepared.base.image.as_ref()).filter(|(had, has)| !had.is_same_as(has))
         {
-            output::message(format_args!(
-                "warning: the image {} was {}, and is now {}",
-                had.name, had.id, has.id
-            ));
+            listener.warn(format_args!("the image {} was {}, and is now {}", had.name, had.id, has.id));
         }
         Ok(prepared)
     }
 
     /// What the cell had, or else what it would get today.
-    pub fn locked(&self, engine: EngineArgs) -> Result<Environment> {
+    pub fn locked(&self, engine: EngineOptions, listener: &dyn Listener) -> Result<Environment> {
         if let Some(environment) = &self.environment {
             return Ok(environment.clone());
         }
         let resolve = || {
-            let machine = self.machine(engine)?;
-            let say = |step: &str| output::message(machine.secrets.redact(step));
+            let machine = self.machine(engine, listener)?;
+            let say = |step: &str| listener.note(machine.secrets.redact(step));
             let resolved = machine.provisioner(&self.spec).resolve(&self.spec.environment, &say)?;
             resolved.map_err(|refusal| self.uninstallable(&refusal))
         };

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Change, Diff};
+use crate::domain::change::{Change, Diff};
 use crate::domain::difference::{Input, Move};
 use crate::domain::model::{Culprit, Evidence};
 use crate::domain::spec::title;
@@ -136,5 +136,28 @@ fn moved_words(Move { input, name, old, new }: &Move) -> String {
         Input::Other => "the probe, its limits or the harness".to_owned(),
         Input::Host => format!("host {name} {old} → {new}"),
         _ => format!("{name} {old} → {new}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::change::tests::{diff, diff_of, runs_between_which_much_moved};
+
+    #[test]
+    fn the_headline_counts_each_kind_of_change() {
+        let diff = diff(&["pffppfs", "fpckefsf"]);
+        assert!(
+            headline(&diff).starts_with("1 regression, 1 fix, 1 changed failure, 1 flaky cell, 1 new cell")
+        );
+    }
+
+    #[test]
+    fn a_regression_lists_the_inputs_that_changed() {
+        let (old, new) = runs_between_which_much_moved();
+        let mut unsearched = diff_of(vec![old, new]);
+        unsearched.drop_host_names();
+        let moved = "moved: a 1 → 2; b 1 (x) → 1 (y); c 1 → none; image aa → bb; host driver none → 6.16; host name one → another";
+        assert_eq!(sections(&unsearched)[0].items[0], ["pass → fail, 1 cell", moved, "cell 0: n=0"]);
     }
 }

@@ -4,23 +4,19 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use crate::cli::session::Session;
 use crate::domain::names::CellId;
-
 use crate::store::Run;
 use crate::workflow::runner::Request;
+use crate::workflow::session::Session;
 
-#[derive(clap::Args)]
-pub struct RerunArgs {
-    /// Run only the cells whose packages, image, variables, probe or host have changed
-    #[arg(long)]
-    changed: bool,
-    /// Run only the cells that did not pass last time; with --changed, those and the changed ones
-    #[arg(long)]
-    failed: bool,
+pub struct Rerun {
+    /// Run the cells whose inputs have changed.
+    pub changed: bool,
+    /// Run the cells that did not pass last time.
+    pub failed: bool,
 }
 
-impl RerunArgs {
+impl Rerun {
     /// Leaves in `requests` what the engine must look at. Returns the ids of the other cells, whose
     /// last results are stored in `run`.
     pub fn narrow(

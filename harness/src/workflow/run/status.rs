@@ -2,13 +2,15 @@
 
 use std::collections::HashSet;
 
-use super::cells::Cells;
-use crate::cli::output;
+use anyhow::Result;
+
 use crate::domain::exit::Exit;
 use crate::domain::matrix::Point;
 use crate::domain::model::{CellResult, Verdict};
 use crate::domain::names::{AxisName, CellId};
 use crate::util::error::BadInput;
+use crate::workflow::cells::Cells;
+use crate::workflow::events::{Event, Listener};
 
 /// One `--require`.
 pub struct Requirement {
@@ -39,11 +41,16 @@ impl Requirement {
     }
 }
 
-/// The status of a run that did not do its job, once the reason has been printed. The cells in
+/// The status of a run that did not do its job, once the reason has been told. The cells in
 /// `carried` kept their results with no look at the host, so they meet no requirement.
-pub fn shortfall(cells: &[CellResult], required: &[Requirement], carried: &HashSet<CellId>) -> Option<Exit> {
+pub fn shortfall(
+    cells: &[CellResult],
+    required: &[Requirement],
+    carried: &HashSet<CellId>,
+    listener: &dyn Listener,
+) -> Option<Exit> {
     if crate::util::interrupt::requested() {
-        output::message("interrupted; the finished results are kept, and --resume goes on from here");
+        listener.note("interrupted; the finished results are kept, and --resume goes on from here");
         return Some(Exit::Interrupted);
     }
     let fresh = || cells.iter().filter(|cell| !carried.contains(&cell.id));
@@ -56,6 +63,6 @@ pub fn shortfall(cells: &[CellResult], required: &[Requirement], carried: &HashS
     } else if let Some(first) = cells.first().filter(|_| !cells.iter().any(|cell| cell.says_something())) {
         problems.push(format!("no cell could run: {}", first.error.as_deref().unwrap_or_default()));
     }
-    problems.iter().for_each(|problem| output::message(format_args!("error: {problem}")));
+    problems.iter().for_each(|problem| listener.hear(Event::Error(problem)));
     (!problems.is_empty()).then_some(Exit::CouldNotRun)
 }

@@ -4,23 +4,51 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::cli::options::Selection;
-use crate::domain::matrix::{Lookup, Matrix, Point};
+use crate::domain::matrix::{Matrix, Point};
 use crate::domain::model::Shard;
+use crate::domain::plan;
 use crate::domain::plan::shard::Part;
+use crate::util::error::BadInput;
 use crate::workflow::lock::{Answers, Asking, Lock, Places};
 use crate::workflow::runner::Request;
+use crate::workflow::world::World;
 
-#[derive(clap::Args)]
-pub struct CellArgs {
-    #[command(flatten)]
+pub struct Selection {
+    /// Pairs of axis and value. Several values of one axis match any of them.
+    pub only: Vec<(String, String)>,
+    /// Sample the matrix, so that every combination of this many axes' values is in some cell.
+    pub strength: Option<u16>,
+}
+
+pub struct CellOptions {
     pub selection: Selection,
-    /// Take only the Kth of N even parts of the cells
-    #[arg(long, value_name = "K/N")]
     pub shard: Option<Part>,
-    /// Resolve nothing: take ranges, images and packages from this lock
-    #[arg(long, value_name = "FILE")]
+    /// The lock to replay.
     pub lock: Option<PathBuf>,
+}
+
+impl Selection {
+    pub fn points(&self, matrix: &Matrix) -> Result<Vec<Point>> {
+        let only = matrix.condition(&self.only)?;
+        let points = match self.strength {
+            Some(strength) => plan::sample(matrix, &only, strength.into())?,
+            None => plan::points(matrix, &only)?,
+        };
+        if points.is_empty() {
+            let cause = if self.only.is_empty() {
+                "the [[exclude]] rules drop every cell"
+            } else {
+                "no cell matches --only"
+            };
+            let hint = "each --only narrows the choice, and excluded cells are never chosen";
+            return Err(BadInput {
+                message: cause.to_owned(),
+                hint: (!self.only.is_empty()).then(|| hint.to_owned()),
+            }
+            .into());
+        }
+        Ok(points)
+    }
 }
 
 pub struct Cells {
@@ -36,8 +64,8 @@ pub struct Cells {
     pub places: Places,
 }
 
-impl CellArgs {
-    pub fn load(&self, path: &Path, world: &dyn Lookup) -> Result<Cells> {
+impl CellOptions {
+    pub fn load(&self, path: &Path, world: &World) -> Result<Cells> {
         let (lock, places) = (self.lock.as_deref().map(Lock::read).transpose()?, Places::of_matrix(path));
         let asking = Asking::new(world, lock.as_ref(), &places);
         let matrix = Matrix::load(path, &asking)?;
@@ -48,7 +76,7 @@ impl CellArgs {
         let shard = self.shard.map(|part| part.describe(&matrix, &plan));
         let cells = Cells { matrix, plan, positions, shard, lock, answers, places };
         for warning in cells.matrix.override_warnings(&cells.points()) {
-            crate::cli::output::message(format_args!("warning: {warning}"));
+            world.listener.warn(warning);
         }
         Ok(cells)
     }

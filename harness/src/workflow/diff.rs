@@ -1,0 +1,71 @@
+//! Compares two runs.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::domain::change::{Diff, Nights};
+use crate::domain::exit::Exit;
+use crate::domain::model::RunRecord;
+use crate::report::news;
+use crate::store::{Purpose, Run, Store};
+use crate::util::error::BadInput;
+use crate::workflow::events::Listener;
+use crate::workflow::gate::FailOn;
+use crate::workflow::merge;
+
+pub struct Options {
+    /// The old run and the new one, each an id or an output folder. Null for the store's newest.
+    pub runs: Option<(String, String)>,
+    pub store: PathBuf,
+    pub fail_on: Vec<FailOn>,
+    /// Leave home paths and host names out.
+    pub publish: bool,
+}
+
+pub fn compare(options: &Options, listener: &dyn Listener) -> Result<(Diff, Exit)> {
+    let (earlier, record) = match &options.runs {
+        Some((old, new)) => named(old, new, &options.store, listener)?,
+        None => newest(&options.store)?,
+    };
+    let diff = Nights::new(&earlier).compare(&record);
+    Ok((news::masked(&diff, &record, options.publish)?, FailOn::judge(&options.fail_on, &record, &diff)))
+}
+
+fn newest(store: &Path) -> Result<(Vec<RunRecord>, RunRecord)> {
+    let store = Store::open_existing(store)?;
+    let run = store.runs(Purpose::Run, None)?.into_iter().next();
+    let run =
+        run.ok_or_else(|| BadInput::new("the store has no run").hint("a search's steps are not runs"))?;
+    let record = store.load(&run)?;
+    Ok((store.nights_before(&run, &record)?, record))
+}
+
+fn named(old: &str, new: &str, store: &Path, listener: &dyn Listener) -> Result<(Vec<RunRecord>, RunRecord)> {
+    let record = match Path::new(new).exists() {
+        true => merge::read::output(Path::new(new))?.1,
+        false => stored(new, store).and_then(|(store, run)| store.load(&run))?,
+    };
+    let earlier = match Path::new(old).exists() {
+        true => vec![merge::read::output(Path::new(old))?.1],
+        false => stored(old, store).and_then(|(store, run)| store.nights_from(&run, &record))?,
+    };
+    let [old, new] = [&earlier[0], &record].map(|record| &record.run.matrix);
+    if old != new {
+        listener.warn(format_args!("these are runs of two matrices, `{old}` and `{new}`"));
+    }
+    Ok((earlier, record))
+}
+
+fn stored(id: &str, store: &Path) -> Result<(Store, Run)> {
+    let unknown =
+        || BadInput::new(format!("`{id}` is neither a folder nor a run in the store {}", store.display()));
+    let store = Store::open_existing(store)
+        .map_err(|error| if error.is::<BadInput>() { unknown().into() } else { error })?;
+    let runs = store.runs(Purpose::Run, None)?;
+    let Some(run) = runs.iter().find(|run| run.info.id == id).cloned() else {
+        let newest: Vec<&str> = runs.iter().take(3).map(|run| &*run.info.id).collect();
+        return Err(unknown().hint(format!("its newest runs are: {}", newest.join(", "))).into());
+    };
+    Ok((store, run))
+}

@@ -1,0 +1,84 @@
+//! Runs every check, on the hosts and on this machine.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::{check_gpus_alone, check_machine, check_matrix, disk, indexes};
+use crate::domain::matrix::Matrix;
+use crate::domain::plan;
+use crate::domain::spec::CellSpec;
+use crate::execution::runtime::docker::Pull;
+use crate::execution::runtime::local::cache_dir;
+use crate::execution::scheduler::Gpus;
+use crate::report::checks::{Check, Checkup, Status};
+use crate::util::error::BadInput;
+use crate::util::secrets::Secrets;
+use crate::workflow::engine_options::{EngineKind, EngineOptions};
+use crate::workflow::events::Listener;
+use crate::workflow::world::World;
+
+/// Past this many cells, a sample that holds every value stands for them.
+const MAX_CELLS: f64 = 10_000.0;
+
+pub fn check_all(
+    matrix: Option<&Path>,
+    store: &Path,
+    mut engine: EngineOptions,
+    listener: &dyn Listener,
+) -> Result<Checkup> {
+    engine.pull = Pull::Never;
+    crate::util::interrupt::listen()?;
+    let world = World::new(&engine, listener);
+    let mut checks = Vec::new();
+    let (cells, secrets) = match matrix.map(|path| cells_of(path, &world)).transpose() {
+        Ok(loaded) => loaded.unwrap_or_default(),
+        Err(error) if error.is::<BadInput>() => return Err(error),
+        Err(error) => {
+            checks.push(Check::failed("matrix", &format!("{error:#}"), "mend what the other checks name"));
+            Default::default()
+        }
+    };
+    let is_unread = !checks.is_empty();
+    let secrets = world.secrets(secrets);
+
+    match world.pool(&secrets) {
+        Ok(pool) => {
+            let mend = "start that host's engine, and see that it has an image with Python";
+            checks.extend(pool.unknown_hosts.iter().map(|problem| Check::failed("engine", problem, mend)));
+            let machines = &pool.machines;
+            checks.extend(machines.iter().flat_map(|machine| check_machine(machine, &cells)));
+            checks.extend((!cells.is_empty()).then(|| check_matrix(machines, &cells)));
+        }
+        Err(error) if error.is::<BadInput>() => return Err(error),
+        Err(error) => {
+            checks.push(Check::failed("engine", &format!("{error:#}"), "start it, or use --engine local"));
+            checks.extend(check_gpus_alone(&Gpus::of_this_machine(&engine.simulate, 1)));
+        }
+    }
+    let is_local = engine.kind != EngineKind::Docker;
+    checks.push(match cache_dir() {
+        Ok(cache) => disk::of_folder("the cache", &cache, is_local, "set GFXMATRIX_CACHE to another folder"),
+        Err(error) => Check::failed("disk", &format!("{error:#}"), "set GFXMATRIX_CACHE"),
+    });
+    checks.push(disk::of_folder("the store", store, false, "name another folder with --store"));
+    // A matrix that could not be read may rule out the host's indexes.
+    if !is_unread {
+        checks.extend(indexes::check(world.index(), &cells));
+    }
+    anyhow::ensure!(!crate::util::interrupt::requested(), "interrupted");
+    checks.iter_mut().for_each(|check| check.found = secrets.redact(&check.found));
+
+    let ready = checks.iter().all(|check| check.status != Status::Failed);
+    Ok(Checkup { checks, ready })
+}
+
+fn cells_of(path: &Path, world: &World) -> Result<(Vec<CellSpec>, Secrets)> {
+    let matrix = Matrix::load(path, world)?;
+    let all = matrix.condition(&[])?;
+    let points = match plan::product_size(&matrix) > MAX_CELLS {
+        true => plan::sample(&matrix, &all, 1)?,
+        false => plan::points(&matrix, &all)?,
+    };
+    Ok((points.iter().map(|point| plan::spec(&matrix, point)).collect(), matrix.secrets))
+}

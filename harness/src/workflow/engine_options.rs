@@ -1,0 +1,49 @@
+//! Where cells run, as the user chose it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::domain::names::Target;
+use crate::execution::runtime::docker::Pull;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum EngineKind {
+    Docker,
+    Local,
+    Slurm,
+}
+
+pub struct EngineOptions {
+    pub kind: EngineKind,
+    /// Container engines, as the user wrote them.
+    pub hosts: Vec<String>,
+    pub host_timeout: Option<Duration>,
+    pub host_wait: Option<Duration>,
+    /// The file that describes the Slurm cluster.
+    pub site: Option<PathBuf>,
+    pub jobs: Option<u16>,
+    pub default_image: Option<String>,
+    pub pull: Pull,
+    pub simulate: Vec<Target>,
+    pub cells_per_gpu: u32,
+    /// Whether the container engine runs inside a Slurm job.
+    pub is_inside_job: bool,
+}
+
+impl EngineOptions {
+    /// The flags that a cell needs again in order to run the same way.
+    pub fn for_rerun(&self) -> Vec<String> {
+        let mut flags = Vec::new();
+        match (self.kind, &self.default_image) {
+            (EngineKind::Local, _) => flags.extend(["--engine", "local"]),
+            (_, Some(image)) => flags.extend(["--default-image", image]),
+            _ => {}
+        }
+        if self.kind == EngineKind::Slurm {
+            flags.extend(["--engine", "slurm"]);
+            flags.extend(self.site.iter().filter_map(|site| site.to_str()).flat_map(|site| ["--site", site]));
+        }
+        flags.extend(self.simulate.iter().flat_map(|target| ["--simulate", target.as_str()]));
+        flags.into_iter().map(String::from).collect()
+    }
+}
