@@ -13,7 +13,7 @@ use crate::workflow::gc;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Hold the engine's cache to this size, such as 100G; what was used longest ago goes first
+    /// Shrink the cache to this size, such as 100G, by removing the least recently used items
     #[arg(long, value_name = "SIZE", value_parser = crate::util::units::bytes)]
     max_size: Option<u64>,
     /// Keep only this much of each matrix's history in the store: N runs, or an age such as 90d

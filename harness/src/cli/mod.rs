@@ -60,9 +60,9 @@ enum Command {
     Report(report::Args),
     /// Join the outputs of shards, hosts and volunteers into one run and report
     Merge(merge::Args),
-    /// Compare two runs: what regressed, what was fixed and which inputs moved
+    /// Compare two runs: what regressed, what was fixed and which inputs changed
     Diff(diff::Args),
-    /// Free disk: hold the cache to a size, and forget old runs
+    /// Free disk space: limit the cache's size, and delete old runs
     Gc(gc::Args),
     /// Print the JSON Schema of a matrix file, for editors
     Schema,
@@ -72,7 +72,7 @@ enum Command {
     Explain(explain::Args),
     /// List the gfx targets that a library, wheel, folder, image or cell carries
     Inspect(inspect::Args),
-    /// Check the engine, GPUs, disk and indexes, and say how to mend each
+    /// Check the engine, GPUs, disk and indexes, and say how to fix each problem
     Doctor(doctor::Args),
     /// Export one cell as a folder that needs only Docker
     Repro(repro::Args),

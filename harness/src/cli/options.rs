@@ -72,7 +72,7 @@ impl From<CellArgs> for CellOptions {
 pub enum FailOnArg {
     /// Any failure that is not expected
     Failure,
-    /// Such a failure in a cell that passed when it was last judged
+    /// Such a failure in a cell that passed in its most recent real result
     Regression,
     /// Such a failure in a new cell, or one that differs from the cell's last failure
     NewFailure,

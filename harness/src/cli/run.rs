@@ -49,13 +49,13 @@ pub struct Args {
     /// Go on with the last run of these cells, and keep its finished results
     #[arg(long)]
     resume: bool,
-    /// Then bisect each new failure: a regression over what moved, any other over the axes
+    /// Then bisect each new failure: over the inputs that changed for a regression, else over the axes
     #[arg(long)]
     bisect: bool,
     /// Run each crash again with AMD_LOG_LEVEL=4 under a native debugger, and keep that log too
     #[arg(long)]
     backtrace: bool,
-    /// For each cell skipped for want of a GPU, install its packages and read which targets they carry
+    /// For each cell whose GPU no host has, install its packages and read which targets they carry
     #[arg(long)]
     inspect: bool,
     #[command(flatten)]

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
 
+use super::causes::Cause;
 use super::status::Status;
 use super::{Report, text};
-use crate::domain::blame::Cause;
 use crate::domain::diagnosis::Rules;
 use crate::domain::model::{CellResult, History, RunRecord, Verdict};
 use crate::domain::names::Signature;
@@ -16,6 +16,8 @@ pub struct Failure {
     /// Made from the signature, so that a link to it outlives the night.
     pub page: String,
     pub summary: String,
+    pub affected: String,
+    /// All the counts, for a reader who asks for details.
     pub support: String,
     pub error: String,
     pub caveat: Option<String>,
@@ -56,12 +58,12 @@ impl Advice {
     }
 }
 
-/// `blame` counts every pass alike, so its words need a rider wherever some prove nothing.
-pub fn support_of(record: &RunRecord) -> impl Fn(&Cause) -> String + use<> {
+/// Such as "affects 6 cells". `blame` counts every pass alike, so this warns wherever some prove nothing.
+pub fn affected_in(record: &RunRecord) -> impl Fn(&Cause) -> String + use<> {
     let doubtful = |cell: &CellResult| cell.verdict == Verdict::Pass && !Status::of(cell).is_real_pass();
     let rider =
         if record.cells.iter().any(doubtful) { " (not every pass was measured on a real GPU)" } else { "" };
-    move |cause| text::sentence(&cause.support) + rider
+    move |cause| format!("affects {}{rider}", text::counted(cause.cells.len(), "cell"))
 }
 
 /// The key by which `blame::causes` groups failures.
@@ -76,7 +78,7 @@ pub fn failures(report: &Report, history: &History, signatures: &[Signature]) ->
     for (result, cell) in cells.iter().enumerate().filter(|(_, cell)| cell.verdict.is_failure()) {
         by_signature.entry(signature_of(cell)).or_default().push(result);
     }
-    let support = support_of(report.record);
+    let affected = affected_in(report.record);
     let failure = |cause: &Cause| {
         let results = by_signature.remove(cause.signature.as_str()).unwrap_or_default();
         let members = || results.iter().map(|&result| &cells[result]);
@@ -88,7 +90,8 @@ pub fn failures(report: &Report, history: &History, signatures: &[Signature]) ->
         Failure {
             page: format!("failures/{}.html", crate::util::digest::digest(&cause.signature, 12)),
             summary: text::capitalised(&text::sentence(&cause.summary)),
-            support: support(cause),
+            affected: text::capitalised(&affected(cause)),
+            support: text::sentence(&cause.support),
             error: text::sentence(&cause.error),
             caveat: cause.caveat.as_deref().map(text::sentence),
             alternatives: cause

@@ -62,7 +62,7 @@ pub fn write(report: &Report, answers: &[Answer], failures: &[Failure], folder: 
             "id": format!("{}#{}", failure.page, failure.since),
             "url": failure.page,
             "title": failure.summary,
-            "content_text": format!("{}\n{}. {}.", failure.error, failure.support, failure.since_words),
+            "content_text": format!("{}\n{}. {}.", failure.error, failure.affected, failure.since_words),
             "date_modified": published,
             "_failure": {
                 "when": cause.when,

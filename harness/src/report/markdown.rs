@@ -176,14 +176,17 @@ fn table(report: &Report) -> Vec<String> {
 }
 
 fn causes<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
-    let support = super::failures::support_of(report.record);
+    let affected = super::failures::affected_in(report.record);
     let blocks = report.causes.iter().map(move |cause| {
         let flags = [(cause.expected, " Expected."), (cause.simulated, " Seen only on a simulated GPU.")];
         let flags: String = flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag).collect();
         let summary = escape(&text::capitalised(&cause.summary));
-        let mut block = format!("**{summary}.** {}.{flags}\n\n", escape(&text::capitalised(&support(cause))));
+        let mut block =
+            format!("**{summary}.** {}.{flags}\n\n", escape(&text::capitalised(&affected(cause))));
         block += &fenced("text", &text::sentence(&cause.error));
         block.extend(cause.caveat.iter().map(|caveat| format!("Note: {}\n\n", escape(caveat))));
+        block +=
+            &format!("<details><summary>Details</summary>\n\n{}.\n\n</details>\n\n", escape(&cause.support));
         // The advice for a failure with no rule is for the maintainer, not for the thread.
         let kind = cause.kind.as_ref().filter(|kind| kind.is_named());
         block.extend(Advice::for_kind(report.rules, kind.map(Kind::as_str)).map(what_to_try));

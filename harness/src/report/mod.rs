@@ -3,6 +3,7 @@
 //! A record may come from a volunteer, so every string in it is taken as hostile.
 
 mod answers;
+mod causes;
 pub mod checks;
 mod data;
 mod details;
@@ -24,6 +25,7 @@ mod pages;
 pub mod plan;
 mod rewrite;
 mod scrub;
+pub mod search_answers;
 mod searches;
 mod stacks;
 mod status;
@@ -36,10 +38,10 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::domain::blame::{self, Cause};
 use crate::domain::diagnosis::Rules;
 use crate::domain::knowledge::targets::Targets;
 use crate::domain::model::{History, RESULTS_SCHEMA, RunRecord};
+use causes::Cause;
 use folder::Folder;
 use grid::Grid;
 pub use install::Recipe;
@@ -95,7 +97,7 @@ fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>>
     let scrubber = Scrubber::new(input.record, input.publish)?;
     let mut record = scrubber.record(input.record)?;
     logs::copy(&input.record.cells, &mut record.cells, input.log_root, &scrubber, folder)?;
-    let causes = blame::causes(&record.run.axes, &record.cells);
+    let causes = causes::causes(&record.run.axes, &record.cells);
     // First, so that the results outlive any fault in the rest.
     folder.replace("results.json", |file| {
         serde_json::to_writer_pretty(
@@ -141,7 +143,7 @@ pub fn reply(record: &RunRecord, causes: &[Cause], rules: &Rules) -> String {
 /// The reply for a public thread: with no credential, home path or host name.
 pub fn public_reply(record: &RunRecord, rules: &Rules) -> Result<String> {
     let record = Scrubber::new(record, true)?.record(record)?;
-    Ok(reply(&record, &blame::causes(&record.run.axes, &record.cells), rules))
+    Ok(reply(&record, &causes::causes(&record.run.axes, &record.cells), rules))
 }
 
 #[cfg(test)]

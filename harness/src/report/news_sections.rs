@@ -1,4 +1,4 @@
-//! A diff in words, for the terminal and for Markdown alike.
+//! A diff's headline and sections, for the terminal and for Markdown alike.
 
 use std::collections::HashMap;
 
@@ -29,8 +29,8 @@ pub fn headline(diff: &Diff) -> String {
         (diff.changed.len(), "changed failure", "changed failures"),
         (diff.flaky.len(), "flaky cell", "flaky cells"),
         (diff.new.len(), "new cell", "new cells"),
-        (diff.gone.len(), "cell gone", "cells gone"),
-        (diff.unjudged.len(), "cell not judged", "cells not judged"),
+        (diff.gone.len(), "cell removed", "cells removed"),
+        (diff.unjudged.len(), "cell not tested", "cells not tested"),
     ];
     let counts = counts.into_iter().filter(|(count, ..)| *count > 0);
     let counts: Vec<String> = counts.map(|(count, one, several)| counted_as(count, one, several)).collect();
@@ -55,9 +55,9 @@ pub fn sections(diff: &Diff) -> Vec<Section> {
         ("Passing, though expected to fail", items(&diff.unexpected_passes)),
         ("Flaky", items(&diff.flaky)),
         ("New", grouped(diff, new.into_iter())),
-        ("Gone", gone.collect()),
-        ("Not judged this time", items(&diff.unjudged)),
-        ("Inputs that moved", moved.collect()),
+        ("No longer in the matrix", gone.collect()),
+        ("Not tested this time", items(&diff.unjudged)),
+        ("Inputs that changed", moved.collect()),
     ];
     let section = |(title, mut items): (_, Vec<Vec<String>>)| {
         if items.len() > MAX_ITEMS {
@@ -69,12 +69,12 @@ pub fn sections(diff: &Diff) -> Vec<Section> {
     sections.into_iter().filter(|(_, items)| !items.is_empty()).map(section).collect()
 }
 
-/// Cells with the same story are one item.
+/// Cells with the same description are one item.
 fn grouped<'a>(diff: &Diff, changes: impl Iterator<Item = &'a Change>) -> Vec<Vec<String>> {
     let (mut groups, mut known) = (Vec::new(), HashMap::new());
     for change in changes {
-        let at = *known.entry(story(diff, change)).or_insert_with_key(|story| {
-            groups.push((story.clone(), Vec::new()));
+        let at = *known.entry(describe(diff, change)).or_insert_with_key(|lines| {
+            groups.push((lines.clone(), Vec::new()));
             groups.len() - 1
         });
         groups[at].1.push(change);
@@ -91,14 +91,14 @@ fn grouped<'a>(diff: &Diff, changes: impl Iterator<Item = &'a Change>) -> Vec<Ve
     groups.into_iter().map(item).collect()
 }
 
-fn story(diff: &Diff, change: &Change) -> Vec<String> {
+fn describe(diff: &Diff, change: &Change) -> Vec<String> {
     let was = change.old_verdict.map_or(String::new(), |old| format!("{} → ", old.name()));
     let unused = if change.gpu_unused { " without using the GPU" } else { "" };
     let simulated = if change.evidence == Some(Evidence::Simulated) { " (simulated)" } else { "" };
     let mut lines = vec![format!("{was}{}{unused}{simulated}", change.verdict.name())];
     lines.extend(change.culprits.iter().map(culprit_words));
     lines.extend(
-        change.error.iter().map(|error| format!("said: {}", error.lines().next().unwrap_or_default())),
+        change.error.iter().map(|error| format!("error: {}", error.lines().next().unwrap_or_default())),
     );
     lines.extend(change.expected.iter().map(|reason| format!("expected to fail: {reason}")));
     if change.culprits.is_empty() {
@@ -108,11 +108,11 @@ fn story(diff: &Diff, change: &Change) -> Vec<String> {
             (change.moved.len() > MAX_LISTED)
                 .then(|| format!("and {} more", change.moved.len() - MAX_LISTED)),
         );
-        lines.extend((!moves.is_empty()).then(|| format!("moved: {}", moves.join("; "))));
+        lines.extend((!moves.is_empty()).then(|| format!("changed: {}", moves.join("; "))));
     }
     let last = diff.old_run.as_ref().map(|run| &run.id);
     let earlier = change.old_run.iter().filter(|run| Some(*run) != last);
-    lines.extend(earlier.map(|run| format!("last judged in the run {run}")));
+    lines.extend(earlier.map(|run| format!("compared with its most recent real result, in the run {run}")));
     lines
 }
 
@@ -133,7 +133,7 @@ fn culprit_words(Culprit { axis, good, bad, untested, pulled_in_by, together_wit
 fn moved_words(Move { input, name, old, new }: &Move) -> String {
     let [old, new] = [old, new].map(|side| side.as_deref().unwrap_or("none"));
     match input {
-        Input::Other => "the probe, its limits or the harness".to_owned(),
+        Input::Other => "the probe's code or settings, or gfxmatrix itself".to_owned(),
         Input::Host => format!("host {name} {old} → {new}"),
         _ => format!("{name} {old} → {new}"),
     }
@@ -157,7 +157,7 @@ mod tests {
         let (old, new) = runs_between_which_much_moved();
         let mut unsearched = diff_of(vec![old, new]);
         unsearched.drop_host_names();
-        let moved = "moved: a 1 → 2; b 1 (x) → 1 (y); c 1 → none; image aa → bb; host driver none → 6.16; host name one → another";
+        let moved = "changed: a 1 → 2; b 1 (x) → 1 (y); c 1 → none; image aa → bb; host driver none → 6.16; host name one → another";
         assert_eq!(sections(&unsearched)[0].items[0], ["pass → fail, 1 cell", moved, "cell 0: n=0"]);
     }
 }

@@ -48,7 +48,7 @@ impl SearchView {
         let findings = search.culprits.iter().map(culprit).chain(suspects).chain(confidence);
         let alike = (!search.alike.is_empty()).then(|| {
             format!(
-                "{} failed in the same way after the same moves",
+                "{} failed in the same way after the same changes",
                 text::counted(search.alike.len(), "more cell")
             )
         });
@@ -88,7 +88,8 @@ fn culprit(culprit: &Culprit) -> String {
         words += &format!("; pulled in by {}", text::listed(&culprit.pulled_in_by, 5));
     }
     if !culprit.untested.is_empty() {
-        words += &format!("; a range, since {} could not be judged", text::listed(&culprit.untested, 5));
+        words +=
+            &format!("; this is a range, because {} could not be tested", text::listed(&culprit.untested, 5));
     }
     words
 }

@@ -60,7 +60,7 @@ impl State {
                 ["error", "!", "harness error", "the harness, engine or network failed, not the software"]
             }
             State::Skipped => {
-                ["skipped", "–", "skipped", "could not run here, for want of a GPU for example"]
+                ["skipped", "–", "skipped", "could not run here, for example because no host has its GPU"]
             }
             State::NotRun => ["not-run", "·", "not run", "in the matrix, but not in this run"],
             State::Excluded => ["excluded", "/", "excluded", "left out by a rule of the matrix"],
@@ -159,7 +159,7 @@ impl Status {
             Some(_) => "; taken from a bug report, not measured",
             None => "",
         };
-        let expected = if self.expected { "; the matrix foresaw it" } else { "" };
+        let expected = if self.expected { "; the matrix expects this failure" } else { "" };
         format!("{}{source}{expected}", self.state.words()[3])
     }
 

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
+use super::causes::Cause;
 use super::grid::Grid;
 use super::status::{State, Status};
 use super::text;
-use crate::domain::blame::Cause;
 use crate::domain::model::AxisKind;
 
 const MAX_COLUMNS: usize = 12;

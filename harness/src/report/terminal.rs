@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::causes::Cause;
 use super::grid::Grid;
 use super::status::{self, Status};
 use super::{hosts, text};
-use crate::domain::blame::Cause;
 use crate::domain::model::{CellResult, Evidence, RunRecord, Verdict};
 use crate::domain::spec::title;
 use crate::util::secrets;
@@ -76,12 +76,12 @@ pub fn unexpected_passes(record: &RunRecord) -> Option<String> {
 /// Counts, causes in words, and the reasons for errors and skips. Each line starts with words of
 /// ours, so a log's text cannot pose as a command to a CI runner.
 pub fn terminal_summary(record: &RunRecord, causes: &[Cause]) -> String {
-    let (grid, support) = (Grid::new(record), super::failures::support_of(record));
+    let (grid, affected) = (Grid::new(record), super::failures::affected_in(record));
     let mut lines = vec![headline(record, &grid)];
     for cause in causes.iter().take(MAX_CAUSES) {
         let flags = [(cause.expected, " (expected)"), (cause.simulated, " (simulated)")];
         let flags: String = flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag).collect();
-        lines.push(format!("cause{flags}: {}; {}", text::sentence(&cause.summary), support(cause)));
+        lines.push(format!("cause{flags}: {}; {}", text::sentence(&cause.summary), affected(cause)));
         lines.push(format!("  | {}", text::line(&secrets::redact(&cause.error), 200)));
         lines.extend(cause.caveat.iter().map(|caveat| format!("  note: {}", text::sentence(caveat))));
     }

@@ -46,7 +46,7 @@ pub fn open<T>(
     if options.command.is_empty() {
         listener.note(format_args!("cell {}: {}", cell.spec.id, cell.spec.title()));
         listener.note(format_args!("to run its probe, type `probe`, which is: {}", shell.probe));
-        listener.note("files that you write in this folder and in HOME go when you leave");
+        listener.note("files that you write in this folder and in HOME are deleted when you exit");
     }
     attend(shell)
 }

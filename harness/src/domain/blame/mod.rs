@@ -28,7 +28,7 @@
 //! results so far in [`Oracle::known`]. Only the confirmation is run a second time.
 
 mod bisect;
-mod causes;
+pub mod causes;
 mod confirm;
 mod fix;
 mod ledger;
@@ -46,7 +46,7 @@ mod tests;
 #[allow(unused_imports)]
 pub use self::{
     bisect::{Answer, Finding, bisect},
-    causes::{ABSENT, Alternative, Cause, When, causes},
+    causes::{ABSENT, AxisValues, Cause, Caveat, Counts, Extent, When, causes},
     fix::{Change, Cure, Remedy, fix},
     oracle::{BadEnd, Options, Oracle, Outcome, Report, Request, Step, Trial},
     pin::{Companion, Edge},

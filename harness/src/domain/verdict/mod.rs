@@ -9,7 +9,7 @@ use crate::domain::outcome::{End, Observation, Outcome, Refusal};
 use crate::domain::spec::{CellSpec, Program};
 
 /// The stage of a probe that announces none.
-const ONLY_STAGE: &str = "run";
+pub const ONLY_STAGE: &str = "run";
 
 /// `log` is read only for a cell that failed.
 pub fn judge(cell: &CellSpec, outcome: &Outcome, rules: &Rules, log: impl FnOnce() -> String) -> CellResult {

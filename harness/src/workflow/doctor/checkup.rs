@@ -35,7 +35,11 @@ pub fn check_all(
         Ok(loaded) => loaded.unwrap_or_default(),
         Err(error) if error.is::<BadInput>() => return Err(error),
         Err(error) => {
-            checks.push(Check::failed("matrix", &format!("{error:#}"), "mend what the other checks name"));
+            checks.push(Check::failed(
+                "matrix",
+                &format!("{error:#}"),
+                "fix the problems that the other checks found",
+            ));
             Default::default()
         }
     };

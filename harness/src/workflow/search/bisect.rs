@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::cells::Cells;
 use super::trials::Trials;
-use super::{Searcher, elsewhere, moved, words};
+use super::{Searcher, elsewhere, findings, moved};
 use crate::domain::blame::{self, Edge, Finding, Point};
 use crate::domain::matrix::Axis;
 use crate::domain::model::{AxisKind, CellResult, Search, StepOutcome};
@@ -51,7 +51,7 @@ pub(super) fn bisect_knowing(
             let later_steps = std::mem::take(&mut search.steps);
             trials.add_steps(&mut search);
             search.steps.extend(later_steps);
-            words::conclude(&mut search);
+            findings::conclude(&mut search);
             return Ok(search);
         }
     }
@@ -66,7 +66,7 @@ pub(super) fn bisect_knowing(
     let mut search = Search { runs, notes, candidates: report.candidates, ..trials.begin_search() };
     trials.add_steps(&mut search);
     search.steps.extend(steps);
-    words::add_finding(&mut search, &trials, &report.finding, good_point.as_deref(), &bad_point);
+    findings::add_finding(&mut search, &trials, &report.finding, good_point.as_deref(), &bad_point);
     if let Finding::Found(answer) = &report.finding {
         // Axes that moved together share their two cells.
         let is_first = |edge: &&Edge| edge.together_with.iter().all(|&other| edge.axis < other);
@@ -77,7 +77,7 @@ pub(super) fn bisect_knowing(
     if good.is_some() && first.verdict.is_failure() {
         elsewhere::mention(searcher, bad, &first, &mut search)?;
     }
-    words::conclude(&mut search);
+    findings::conclude(&mut search);
     Ok(search)
 }
 
@@ -154,16 +154,18 @@ fn look_below(searcher: &Searcher, above: &Trials, edge: &Edge, search: &mut Sea
         search.candidates += report.candidates;
         match report.finding {
             Finding::Found(answer) if answer.culprits.iter().any(|edge| edge.axis >= named) => {
-                let replaced = words::culprit(&above.cells, edge);
+                let replaced = findings::culprit(&above.cells, edge);
                 let stays = |name: &AxisName| {
                     answer.culprits.iter().any(|edge| trials.cells.axes[edge.axis].name == *name)
                 };
                 let group = |name: &AxisName| name == axis || replaced.together_with.contains(name);
                 search.culprits.retain(|culprit| !group(&culprit.axis) || stays(&culprit.axis));
                 let culprits = answer.culprits.iter().filter(|edge| edge.axis >= named).cloned().collect();
-                words::add_answer(search, &trials.cells, &blame::Answer { culprits, ..answer });
+                findings::add_answer(search, &trials.cells, &blame::Answer { culprits, ..answer });
                 let (from, to) = (replaced.good, replaced.bad);
-                search.notes.push(format!("The packages moved when {axis} went from {from} to {to}."));
+                search
+                    .notes
+                    .push(format!("The installed packages changed when {axis} went from {from} to {to}."));
             }
             Finding::Found(_) => remark = Some("none of them is needed for the failure"),
             _ => remark = Some("a search among them found no answer, and they may be to blame"),

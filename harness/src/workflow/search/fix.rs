@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::cells::{Axis, Cells, Effect, Value};
 use super::trials::Trials;
-use super::{Searcher, Side, words};
+use super::{Searcher, Side, findings};
 use crate::domain::blame::{self, Change, Cure, Remedy};
 use crate::domain::knowledge::targets::{OVERRIDE, crosses_generations};
 use crate::domain::knowledge::workarounds::{Workaround, Workarounds};
@@ -66,7 +66,7 @@ pub fn fix(searcher: &Searcher, bad: &[usize], workarounds: &Workarounds) -> Res
             search.notes.extend(used.iter().filter_map(|used| used.note.clone()));
             add_cure(&mut search, &trials.cells, &cure, pass);
         }
-        Remedy::Bad(end) => words::add_bad_end(&mut search, &end, trials.result(&point)),
+        Remedy::Bad(end) => findings::add_bad_end(&mut search, &end, trials.result(&point)),
         Remedy::NotFound => {
             search.answer = format!(
                 "No cure was found among {} known workarounds and the matrix's own values.",
@@ -74,7 +74,7 @@ pub fn fix(searcher: &Searcher, bad: &[usize], workarounds: &Workarounds) -> Res
             );
         }
     }
-    words::conclude(&mut search);
+    findings::conclude(&mut search);
     Ok(search)
 }
 

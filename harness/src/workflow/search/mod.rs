@@ -4,6 +4,7 @@ mod after_run;
 mod bisect;
 mod cells;
 mod elsewhere;
+mod findings;
 mod fix;
 mod moved;
 mod named_cell;
@@ -11,7 +12,6 @@ mod regressed;
 mod regression;
 mod session;
 mod trials;
-mod words;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};

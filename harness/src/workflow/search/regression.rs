@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::cells::{Axis, Cells, Effect, Value};
 use super::moved::{self, Moved};
 use super::trials::Trials;
-use super::{Searcher, elsewhere, words};
+use super::{Searcher, elsewhere, findings};
 use crate::domain::blame::{self, BadEnd, Finding};
 use crate::domain::difference::{self, Circumstances, PackageChange};
 use crate::domain::model::{CellResult, Environment, Host, RunRecord, Search, StepOutcome};
@@ -51,7 +51,7 @@ impl Side {
 pub fn regression(searcher: &Searcher, cell: &[usize], good: &Side, bad: &Side) -> Result<Search> {
     let mut search = Search::starting_from(&bad.result);
     between(searcher, cell, good, bad, &mut search)?;
-    words::conclude(&mut search);
+    findings::conclude(&mut search);
     Ok(search)
 }
 
@@ -125,7 +125,7 @@ impl Sides<'_> {
         };
         trials.add_steps(search);
         search.blocked = false;
-        words::add_finding(search, &trials, &finding, Some(&good), &bad);
+        findings::add_finding(search, &trials, &finding, Some(&good), &bad);
         let is_same_here = match &finding {
             Finding::GoodFails(signature) => Some(signature) == self.bad.result.signature.as_ref(),
             Finding::Bad(BadEnd::Passes) => true,

@@ -1,24 +1,22 @@
 //! Explains the failures of a finished run: one cause for each signature.
 
+mod cause;
 mod rows;
 mod separate;
 mod table;
 #[cfg(test)]
-mod tests;
-mod words;
+pub mod tests;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 
-use serde::Serialize;
-
+pub use self::cause::{Alternative, AxisValues, Cause, Caveat, Counts, Extent, Tally, When};
 use self::rows::Rows;
 use self::separate::{Condition, Separation, Separator, Term, matching, matching_but};
 use self::table::Table;
-use self::words::Tally;
 use crate::domain::model::{AxisInfo, CellResult, Verdict};
-use crate::domain::names::{AxisName, CellId, Kind, Signature};
-use crate::util::text::counted_as;
+use crate::domain::names::AxisName;
 
 /// Stands in a condition for the value of a cell that lacks the axis.
 pub const ABSENT: &str = "(absent)";
@@ -28,43 +26,6 @@ const ALTERNATIVES_LISTED: usize = 5;
 const EFFORT: usize = 60_000_000;
 /// The most set operations that one signature may take.
 const EFFORT_FOR_ONE: usize = 200_000;
-
-/// Holds for a cell that has one of the listed values on every listed axis.
-pub type When = BTreeMap<AxisName, Vec<String>>;
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Cause {
-    /// Only the axes that matter, with the values seen failing, in axis order.
-    pub when: When,
-    pub error: String,
-    pub signature: Signature,
-    pub kind: Option<Kind>,
-    /// The commonest verdict of its cells.
-    pub verdict: Verdict,
-    /// Null unless all its cells ended in the same stage.
-    pub stage: Option<String>,
-    /// Such as "aborts in init when QD_ARCH=cpu and quadrants is 1.3.0 or older".
-    pub summary: String,
-    /// Such as "6 of 6 such cells fail, all 10 others pass".
-    pub support: String,
-    pub cells: Vec<CellId>,
-    /// Further conditions, where `when` alone cannot cover the signature.
-    pub or_when: Vec<When>,
-    /// Equally small explanations that the results cannot tell from this one.
-    pub alternatives: Vec<Alternative>,
-    /// Whole sentences on how far the cause can be trusted.
-    pub caveat: Option<String>,
-    /// Whether all its cells were expected to fail.
-    pub expected: bool,
-    /// Whether it was seen only on simulated GPUs.
-    pub simulated: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Alternative {
-    pub when: When,
-    pub summary: String,
-}
 
 /// For each signature, the smallest condition that separates its failures from the passes.
 /// The cause with the most cells is first.
@@ -86,9 +47,10 @@ pub fn causes(axes: &[AxisInfo], cells: &[CellResult]) -> Vec<Cause> {
     // Half the effort is shared evenly, and half goes to the ten causes that are read first.
     let operations = EFFORT / 2 / cells.len().div_ceil(64).max(16);
     let even_share = operations / signatures.len();
+    let axes: Vec<_> = table.columns.iter().map(|column| Arc::new(column.axis.clone())).collect();
     let explain = |(rank, (signature, rows)): (usize, (&str, Vec<usize>))| {
         let effort = even_share + if rank < 10 { operations / 10 } else { 0 };
-        Fault::new(&table, table.rows(rows)).explain(signature, effort.min(EFFORT_FOR_ONE))
+        Fault::new(&table, table.rows(rows)).explain(signature, &axes, effort.min(EFFORT_FOR_ONE))
     };
     let mut causes: Vec<Cause> = signatures.into_iter().enumerate().map(explain).collect();
     causes.sort_by_key(|cause| Reverse(cause.cells.len()));
@@ -133,23 +95,26 @@ impl<'t> Fault<'t> {
         Fault { table, failures, passing_twins, depends_on_host, contrast }
     }
 
-    fn explain(&self, signature: &str, effort: usize) -> Cause {
+    fn explain(&self, signature: &str, axes: &[Arc<AxisInfo>], effort: usize) -> Cause {
         let table = self.table;
         let found =
             Separator { table, failures: &self.failures, contrast: &self.contrast, effort }.separate();
         let cells: Vec<&CellResult> = self.failures.iter().map(|row| &table.cells[row]).collect();
         let verdict = commonest(cells.iter().map(|cell| cell.verdict)).unwrap_or(Verdict::Fail);
         let stage = shared(cells.iter().map(|cell| cell.stage.as_deref()));
-        let symptom = words::symptom(verdict, shared(cells.iter().map(|cell| cell.signal.as_deref())), stage);
 
         let mut inside = table.rows([]);
         found.conditions.iter().for_each(|condition| inside.add(&matching(&table.all, condition)));
         let has_condition = !found.conditions[0].is_empty();
         let outside = table.all.without(&inside);
-        let alternative = |tie: &Condition| Alternative {
-            when: self.when(tie),
-            summary: format!("{symptom} {}", words::when(table, std::slice::from_ref(tie))),
+        let terms = |condition: &Condition| -> Vec<AxisValues> {
+            let term = |term: &Term| AxisValues {
+                axis: Arc::clone(&axes[term.column]),
+                values: term.values.iter().copied().collect(),
+            };
+            condition.iter().map(term).collect()
         };
+        let alternative = |tie: &Condition| Alternative { when: self.when(tie), condition: terms(tie) };
         let mut seen = HashSet::new();
         Cause {
             when: self.when(&found.conditions[0]),
@@ -160,12 +125,21 @@ impl<'t> Fault<'t> {
             kind: commonest(cells.iter().filter_map(|cell| cell.kind.as_deref())).map(Into::into),
             verdict,
             stage: stage.map(Into::into),
-            summary: self.summary(&symptom, &found, &inside),
-            support: words::support(cells.len(), &self.tally(&inside), &self.tally(&outside), has_condition),
+            signal: shared(cells.iter().map(|cell| cell.signal.as_deref())).map(Into::into),
+            conditions: found.conditions.iter().filter(|_| has_condition).map(terms).collect(),
+            extent: self.extent(has_condition, &inside),
+            depends_on_host: self.depends_on_host,
+            alternatives_found: found.ties.len(),
+            exhaustive: found.exhaustive,
+            counts: Counts {
+                failures: cells.len(),
+                inside: self.tally(&inside),
+                outside: self.tally(&outside),
+            },
             cells: cells.iter().map(|cell| &cell.id).filter(|id| seen.insert(*id)).cloned().collect(),
             or_when: found.conditions[1..].iter().map(|condition| self.when(condition)).collect(),
             alternatives: found.ties.iter().take(ALTERNATIVES_LISTED).map(alternative).collect(),
-            caveat: Some(self.caveats(&found, &inside).join(" ")).filter(|caveat| !caveat.is_empty()),
+            caveats: self.caveats(&found, &inside),
             expected: cells.iter().all(|cell| cell.expected.is_some()),
             simulated: self.is_simulated(),
         }
@@ -192,82 +166,54 @@ impl<'t> Fault<'t> {
         }
     }
 
-    fn summary(&self, symptom: &str, found: &Separation, inside: &Rows) -> String {
-        let mut parts = vec![symptom.to_owned()];
+    fn extent(&self, has_condition: bool, inside: &Rows) -> Extent {
         let tally = self.tally(inside);
-        let has_condition = !found.conditions[0].is_empty();
         if inside.meets(&self.contrast) {
-            parts.push("in some cells".into());
+            Extent::SomeCells
         } else if !has_condition && tally.passes + tally.other_failures == 0 {
-            parts.push(if tally.unjudged == 0 { "in every cell" } else { "in every cell judged" }.into());
+            if tally.unjudged == 0 { Extent::EveryCell } else { Extent::EveryTestedCell }
         } else if !self.depends_on_host && (!has_condition || tally.passes > 0) {
-            parts.push("in some runs".into());
+            Extent::SomeRuns
+        } else {
+            Extent::WhereConditionsHold
         }
-        if has_condition {
-            parts.push(words::when(self.table, &found.conditions));
-        }
-        if self.depends_on_host {
-            parts.push("on some hosts only, so the cause is outside the matrix".into());
-        }
-        let mut summary = parts.join(" ");
-        if !found.ties.is_empty() {
-            let at_least = if found.exhaustive { "" } else { "at least " };
-            let others = counted_as(found.ties.len(), "other explanation", "other explanations");
-            summary += &format!("; the results cannot tell this from {at_least}{others}");
-        }
-        summary
     }
 
-    fn caveats(&self, found: &Separation, inside: &Rows) -> Vec<String> {
+    fn caveats(&self, found: &Separation, inside: &Rows) -> Vec<Caveat> {
         let table = self.table;
-        let mut caveats: Vec<String> = Vec::new();
+        let mut caveats = Vec::new();
         if self.depends_on_host {
-            caveats.push(
-                "The same cell passes on one host and fails on another, so the cause is outside the \
-                 matrix: compare the hosts' drivers, kernels and GPUs."
-                    .into(),
-            );
+            caveats.push(Caveat::DependsOnHost);
         } else if !self.passing_twins.is_empty() {
-            caveats.push("The same cell both passed and failed, so the failure may be flaky.".into());
+            caveats.push(Caveat::MayBeFlaky);
         }
         if inside.meets(&self.contrast) {
-            caveats.push("No short condition separates these failures from the other cells.".into());
+            caveats.push(Caveat::NoShortCondition);
         } else if table.passes.is_empty() && self.contrast.is_empty() {
-            caveats.push("No cell passed, so no axis can be blamed or cleared.".into());
+            caveats.push(Caveat::NoCellPassed);
         } else if !self.contrast.is_empty() && !self.contrast.meets(&table.passes) {
-            caveats.push(
-                "There is no pass to compare with, so the condition only tells this failure from the \
-                 others, which may hide it."
-                    .into(),
-            );
+            caveats.push(Caveat::NoPassToCompare);
         }
         if !found.exhaustive && found.ties.is_empty() {
-            caveats.push("There were too many conditions to try them all; another may fit as well.".into());
+            caveats.push(Caveat::TooManyConditions);
         }
         let mut doubtful = table.unopened.clone();
         if !self.is_simulated() {
             doubtful.add(&table.simulated.and(&table.passes));
         }
-        if let Some(axis) = self.axis_resting_on(&doubtful, found) {
-            caveats.push(format!(
-                "The evidence against {axis} is weak: the passes that point to it never opened a real GPU."
-            ));
-        }
+        caveats.extend(self.axis_resting_on(&doubtful, found).cloned().map(Caveat::WeakEvidence));
         if let [condition] = &found.conditions[..] {
             caveats.extend(self.unseen_combinations(condition));
         }
         let simulated = self.failures.shared(&table.simulated);
         if simulated > 0 && !self.is_simulated() {
-            caveats.push(format!(
-                "{} on a simulated GPU.",
-                counted_as(simulated, "failure was", "failures were")
-            ));
+            caveats.push(Caveat::PartlySimulated(simulated));
         }
         caveats
     }
 
     /// An axis that would drop out of its condition, were it not for the `doubtful` passes.
-    fn axis_resting_on(&self, doubtful: &Rows, found: &Separation) -> Option<&str> {
+    fn axis_resting_on(&self, doubtful: &Rows, found: &Separation) -> Option<&AxisName> {
         if !self.contrast.meets(doubtful) {
             return None;
         }
@@ -279,14 +225,14 @@ impl<'t> Fault<'t> {
         Some(&self.table.columns[term.column].axis.name)
     }
 
-    fn unseen_combinations(&self, condition: &[Term]) -> Option<String> {
+    fn unseen_combinations(&self, condition: &[Term]) -> Option<Caveat> {
         let all =
             condition.iter().try_fold(1usize, |product, term| product.checked_mul(term.values.len()))?;
         let values = |row: usize| -> Vec<usize> {
             condition.iter().map(|term| self.table.columns[term.column].value_of[row]).collect()
         };
         let seen = self.failures.iter().map(values).collect::<HashSet<_>>().len();
-        (seen < all).then(|| format!("It was seen in {seen} of the {all} combinations of these values."))
+        (seen < all).then_some(Caveat::UnseenCombinations { seen, all })
     }
 }
 
