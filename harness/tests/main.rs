@@ -32,3 +32,4 @@ mod shell;
 mod slurm;
 mod static_evidence;
 mod support;
+mod verbose;

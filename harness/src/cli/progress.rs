@@ -42,8 +42,8 @@ impl Progress {
     /// Prints a line above the bars, with every credential masked.
     pub fn log(&self, line: &str) {
         let state = self.state();
-        state
-            .say(state.secrets.iter().fold(redact(line).into_owned(), |line, secrets| secrets.redact(&line)));
+        let masked = state.secrets.iter().fold(redact(line).into_owned(), |line, known| known.redact(&line));
+        state.say(one_line(&masked));
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

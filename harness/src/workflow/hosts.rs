@@ -67,6 +67,7 @@ impl EngineOptions {
             name,
         };
         let docker = Docker::connect(endpoint, options)?;
+        tracing::info!("reached {}: {}", docker.system().name, docker.system().engine);
         let (name, root) = (docker.system().name.clone(), fake_root(written));
         let is_on_this_machine = endpoint.is_local() && root.is_none();
         let none = || Gpus::simulated_on(&name, &self.simulate, self.cells_per_gpu);

@@ -64,6 +64,7 @@ impl ReportOptions {
         };
         let causes = report::write(&input, &self.out)
             .with_context(|| format!("cannot write the report in {}", self.out.display()))?;
+        tracing::info!("wrote the report in {}", self.out.display());
         Ok(WrittenReport { folder: self.out.clone(), summary: report::terminal_summary(record, &causes) })
     }
 }

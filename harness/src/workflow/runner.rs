@@ -92,7 +92,9 @@ impl Runner<'_> {
             match event {
                 scheduler::Event::Working(step) => self.listener.hear(Event::Working(&step)),
                 scheduler::Event::Started(job) => {
-                    self.listener.hear(Event::Started(&requests[origins[job].0].cell))
+                    let cell = &requests[origins[job].0].cell;
+                    tracing::info!("cell {} started: {}", cell.id, cell.title());
+                    self.listener.hear(Event::Started(cell))
                 }
                 scheduler::Event::Finished(job, mut outcome) => {
                     if let End::Uninstallable(refusal) = &outcome.end {
@@ -102,6 +104,7 @@ impl Runner<'_> {
                     let request = &requests[*at];
                     let mut result = self.result_of(request, &outcome, log)?;
                     result.attempt = *attempt;
+                    tracing::info!("cell {} ended: {}", result.id, result.verdict.name());
                     if request.repeat > 1 && !result.reused {
                         self.save(run, request, &mut result, Some(&outcome), false)?;
                     }
@@ -195,6 +198,7 @@ impl Runner<'_> {
             spec: Some(&request.cell),
             secrets: self.secrets,
         };
+        tracing::debug!("storing the result of cell {} in the run {}", result.id, run.info.id);
         let stored = self.store.add_result(run, result, &entry);
         stored.with_context(|| format!("cannot store a result in {}", self.store.dir().display()))
     }

@@ -55,6 +55,7 @@ impl<'a> Session<'a> {
             .into());
         }
         let (rules, store) = (Rules::load(&[])?, Store::open(store)?);
+        tracing::info!("opened the store {}", store.dir().display());
         interrupt::listen()?;
         let secrets = world.secrets(matrix.secrets.clone());
         let (warnings, scheduler): (_, Box<dyn Scheduler>) = if world.engine.kind == EngineKind::Slurm {

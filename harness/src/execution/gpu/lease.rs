@@ -90,6 +90,7 @@ impl Leases {
                 return Ok(None);
             }
         }
+        tracing::info!("leased the GPUs with render nodes {render_minors:?}");
         Ok(Some(lease))
     }
 

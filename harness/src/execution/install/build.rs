@@ -150,6 +150,7 @@ impl EnvironmentJob<'_> {
     }
 
     fn build(&self, key: &str, venv: &str, packages: &[Package], patience: Duration) -> Attempt<Sealed> {
+        tracing::info!("installing {} packages in {venv}", packages.len());
         (self.say)(&format!("installing {}", self.title()));
         let mut moved = Moved::default();
         let mut files = BTreeMap::new();

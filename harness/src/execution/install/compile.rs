@@ -73,8 +73,10 @@ impl EnvironmentJob<'_> {
             if let Some(mut known) = note.read::<Remembered>()
                 && (is_offline || (known.follows_from_pages && is_current(&gateway, &mut known.read)))
             {
+                tracing::debug!("reusing the last resolution of {}", self.title());
                 return Ok(known.outcome);
             }
+            tracing::info!("running the resolver for {}", self.title());
             self.resolving.call_once(|| (self.say)(&format!("resolving {}", self.title())));
             let (outcome, read) = self.run_resolver(&mut gateway, request, moved, flags)?;
             // A build that failed may work tomorrow.

@@ -132,10 +132,14 @@ impl Provisioner {
     ) -> Result<Base> {
         let mut apt = spec.install.apt.clone();
         apt.extend(more.iter().map(|name| name.to_string()).filter(|name| !spec.install.apt.contains(name)));
-        match locked {
+        let base = match locked {
             Some(locked) => self.locked_base(spec, locked, &apt, say),
             None => self.runtime.image(&spec.image, &apt, &self.index.settings, say),
+        }?;
+        if let Some(image) = &base.image {
+            tracing::info!("using the image {} ({})", image.name, image.id);
         }
+        Ok(base)
     }
 
     /// Forgets the builders, after the engine has restarted.
