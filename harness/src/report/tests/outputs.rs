@@ -140,7 +140,7 @@ fn hostile_text_is_inert_in_markdown_and_the_terminal() {
     assert!(
         summary
             .lines()
-            .all(|line| !line.trim_start().starts_with("::") && !line.contains(text::is_unprintable)),
+            .all(|line| !line.trim_start().starts_with("::") && crate::util::text::one_line(line) == line),
         "{summary}"
     );
 }
