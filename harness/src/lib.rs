@@ -6,6 +6,8 @@ mod cli;
 mod domain;
 mod execution;
 mod intake;
+#[cfg(test)]
+mod layers;
 mod report;
 mod store;
 mod util;

@@ -14,6 +14,8 @@ pub mod model;
 pub mod names;
 pub mod outcome;
 pub mod plan;
+pub mod requirement;
 pub mod spec;
 pub mod template;
 pub mod verdict;
+pub mod wheel;

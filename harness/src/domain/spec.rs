@@ -245,12 +245,6 @@ pub fn normalise_package(name: &str) -> String {
     words.collect::<Vec<_>>().join("-").to_ascii_lowercase()
 }
 
-/// The normalised name with which a requirement such as `numpy<2.5` begins.
-pub fn requirement_name(requirement: &str) -> String {
-    let mut parts = requirement.trim().split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
-    normalise_package(parts.next().unwrap_or_default())
-}
-
 pub fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')

@@ -1,5 +1,6 @@
 //! Makes cells happen: finds a place and a GPU for each, installs its packages, and runs its probe.
 
+pub mod config;
 pub mod gpu;
 pub mod index;
 pub mod install;

@@ -8,6 +8,7 @@ pub mod memo;
 pub mod random;
 pub mod secrets;
 pub mod shell_words;
+pub mod snippet;
 pub mod text;
 pub mod unique;
 pub mod units;

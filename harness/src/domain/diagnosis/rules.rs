@@ -1,13 +1,11 @@
 //! The rules in `kinds.toml`: ours, and the user's, which outrank them.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::{LazyLock, OnceLock};
 
 use serde::Deserialize;
 
 use super::matcher::{self, Matcher};
-use crate::domain::knowledge;
 use crate::domain::names::Kind;
 use crate::util::error::BadInput;
 
@@ -17,7 +15,7 @@ static BUILTIN: LazyLock<RuleFile> = LazyLock::new(|| {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct RuleFile {
+pub struct RuleFile {
     harmless: Vec<Pattern>,
     warning: Vec<Pattern>,
     serious: Vec<Pattern>,
@@ -130,19 +128,8 @@ impl Rules {
         Rules { user: Vec::new(), compiled: OnceLock::new() }
     }
 
-    /// The built-in rules, outranked by the user's `kinds.toml`, outranked by `extra_files`.
-    pub fn load(extra_files: &[PathBuf]) -> Result<Rules, BadInput> {
-        let mut rules = Rules::builtin();
-        for path in extra_files {
-            rules.add(knowledge::read_toml(path)?, &path.display().to_string())?;
-        }
-        if let Some(file) = knowledge::user_file("kinds.toml")? {
-            rules.add(file, "kinds.toml in the configuration folder")?;
-        }
-        Ok(rules)
-    }
-
-    pub(super) fn add(&mut self, mut file: RuleFile, origin: &str) -> Result<(), BadInput> {
+    /// A file outranks the built-in rules, and those that are added after it.
+    pub fn add(&mut self, mut file: RuleFile, origin: &str) -> Result<(), BadInput> {
         file.check()
             .map_err(|error| BadInput { message: format!("{origin}: {}", error.message), ..error })?;
         file.kind.iter_mut().for_each(KnownKind::inherit);

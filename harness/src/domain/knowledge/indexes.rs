@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::util::error::BadInput;
+pub const FILE_NAME: &str = "indexes.toml";
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,7 +20,7 @@ pub struct NamedIndex {
     pub extras: BTreeMap<String, Vec<String>>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Indexes {
     #[serde(default)]
@@ -33,10 +33,9 @@ impl Indexes {
     }
 
     /// The user's entries come first, so one can point a built-in name at a mirror.
-    pub fn load() -> Result<Indexes, BadInput> {
-        let mut index = super::user_file::<Indexes>("indexes.toml")?.map_or(Vec::new(), |user| user.index);
+    pub fn with(Indexes { mut index }: Indexes) -> Indexes {
         index.extend(Indexes::builtin().index);
-        Ok(Indexes { index })
+        Indexes { index }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {

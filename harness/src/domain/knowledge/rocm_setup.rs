@@ -9,7 +9,7 @@ use crate::domain::spec::{is_apt_package, is_variable_name};
 use crate::domain::template;
 use crate::util::error::BadInput;
 
-const FILE_NAME: &str = "rocm-setup.toml";
+pub const FILE_NAME: &str = "rocm-setup.toml";
 pub const IMAGE_PACKAGES: &str = "image_packages";
 
 /// `harness/data/rocm-setup.toml` explains the fields.
@@ -29,13 +29,13 @@ pub struct GlueRule {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct File {
+pub struct File {
     glue: Vec<GlueRule>,
 }
 
 /// The built-in rules with the user's, for a cell that does or does not ask for an AMD GPU.
-pub fn rules(on_gpu: bool) -> Result<Vec<GlueRule>, BadInput> {
-    let mut rules = with(super::user_file(FILE_NAME)?.unwrap_or_default())?;
+pub fn rules(user: File, on_gpu: bool) -> Result<Vec<GlueRule>, BadInput> {
+    let mut rules = with(user)?;
     rules.retain(|rule| on_gpu || !rule.gpu);
     Ok(rules)
 }

@@ -9,7 +9,7 @@ use super::products::ProductIndex;
 use crate::domain::names::Target;
 use crate::util::error::BadInput;
 
-const FILE_NAME: &str = "targets.toml";
+pub const FILE_NAME: &str = "targets.toml";
 /// The variable that makes every GPU pose as another target.
 pub const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 
@@ -39,7 +39,7 @@ pub struct Targets {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct TargetsFile {
+pub struct TargetsFile {
     generics: BTreeMap<String, u32>,
     targets: BTreeMap<String, Entry>,
 }
@@ -67,11 +67,9 @@ impl Targets {
     }
 
     /// The built-in table with the user's additions.
-    pub fn load() -> Result<Targets, BadInput> {
+    pub fn with(user: TargetsFile) -> Result<Targets, BadInput> {
         let mut targets = Targets::builtin();
-        if let Some(file) = super::user_file(FILE_NAME)? {
-            targets.extend(file)?;
-        }
+        targets.extend(user)?;
         Ok(targets)
     }
 

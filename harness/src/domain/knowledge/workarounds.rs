@@ -10,7 +10,7 @@ use crate::domain::spec::{is_variable_name, normalise_package};
 use crate::domain::template;
 use crate::util::error::BadInput;
 
-const FILE_NAME: &str = "workarounds.toml";
+pub const FILE_NAME: &str = "workarounds.toml";
 const INIT_ORDERS: [&str; 2] = ["genesis-first", "quadrants-first"];
 const OVERRIDE: &str = "override";
 const GPU_INDEX: &str = "gpu_index";
@@ -35,7 +35,7 @@ pub struct Workaround {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct File {
+pub struct File {
     workaround: Vec<Workaround>,
 }
 
@@ -46,11 +46,7 @@ pub struct Workarounds {
 
 impl Workarounds {
     /// The user's come first, and replace the built-in ones of the same name.
-    pub fn load() -> Result<Workarounds, BadInput> {
-        Workarounds::with(super::user_file(FILE_NAME)?.unwrap_or_default(), Targets::load()?)
-    }
-
-    fn with(File { workaround: mut all }: File, targets: Targets) -> Result<Workarounds, BadInput> {
+    pub fn with(File { workaround: mut all }: File, targets: Targets) -> Result<Workarounds, BadInput> {
         let File { workaround: mut builtin } = toml::from_str(include_str!("../../../data/workarounds.toml"))
             .expect("the built-in workarounds parse");
         builtin.retain(|builtin| all.iter().all(|own| !own.name.eq_ignore_ascii_case(&builtin.name)));

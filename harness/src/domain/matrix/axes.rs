@@ -148,9 +148,8 @@ fn put_in_order(kind: AxisKind, values: &mut [Value]) -> usize {
         AxisKind::Image | AxisKind::Custom if has_image(value) => 0,
         _ => UNORDERED,
     };
-    values.sort_by_cached_key(|value| {
-        (rank(value), value.version.as_ref().map(crate::execution::index::newness))
-    });
+    values
+        .sort_by_cached_key(|value| (rank(value), value.version.as_ref().map(crate::domain::wheel::newness)));
     values.iter().filter(|value| rank(value) != UNORDERED).count()
 }
 

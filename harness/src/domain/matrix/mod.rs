@@ -13,12 +13,13 @@ mod settings;
 pub mod tests;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use rules::{Condition, Expectation};
 
 use self::node::suggestion;
+use crate::domain::diagnosis::Rules;
 use crate::domain::knowledge::indexes::Indexes;
 use crate::domain::knowledge::targets::Targets;
 use crate::domain::model::{AxisInfo, AxisKind};
@@ -26,8 +27,7 @@ use crate::domain::names::{AxisName, Target};
 use crate::domain::spec::{Container, ImageSpec, Index, Install, PackageSpec, Probe, normalise_package};
 use crate::util::error::BadInput;
 use crate::util::secrets::Secrets;
-
-pub const MAX_FILE_BYTES: u64 = 4 << 20;
+use crate::util::snippet::SourceFile;
 
 /// A cell as the index of its value on each axis.
 pub type Point = Vec<usize>;
@@ -105,13 +105,30 @@ pub trait Lookup {
     fn host_targets(&self) -> anyhow::Result<Vec<Target>>;
 }
 
-impl Matrix {
-    pub fn load(path: &Path, lookup: &dyn Lookup) -> anyhow::Result<Matrix> {
-        Matrix::from_text(path, &crate::util::input::read_text(path, MAX_FILE_BYTES)?, lookup)
-    }
+/// The files that a matrix names, and the configuration that is read only for a matrix that needs it.
+pub trait Files {
+    fn absolute(&self, path: &Path) -> PathBuf;
 
-    pub fn from_text(path: &Path, text: &str, lookup: &dyn Lookup) -> anyhow::Result<Matrix> {
-        parse::matrix(path, text, &Targets::load()?, &Indexes::load()?, lookup)
+    /// The error is the system's reason.
+    fn check_exists(&self, path: &Path) -> Result<(), String>;
+
+    /// The content, in the form in which a probe can use it.
+    fn probe_file(&self, path: &Path) -> Result<Vec<u8>, BadInput>;
+
+    fn rules(&self) -> Result<Rules, BadInput>;
+
+    fn check_rocm_setup(&self) -> Result<(), BadInput>;
+}
+
+impl Matrix {
+    pub fn parse(
+        source: SourceFile,
+        targets: &Targets,
+        indexes: &Indexes,
+        files: &dyn Files,
+        lookup: &dyn Lookup,
+    ) -> anyhow::Result<Matrix> {
+        parse::matrix(node::File { source, files }, targets, indexes, lookup)
     }
 
     pub fn axis_named(&self, name: &str) -> Result<usize, BadInput> {

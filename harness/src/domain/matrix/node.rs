@@ -6,54 +6,18 @@ use std::path::{Path, PathBuf};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::Files;
 use crate::domain::template;
 use crate::util::error::BadInput;
-use crate::util::secrets;
+use crate::util::snippet::SourceFile;
 
 pub type Parsed<T> = Result<T, BadInput>;
 
-/// How much of a long line an error shows on each side of the mistake.
-const CONTEXT_CHARS: usize = 80;
 const MAX_LISTED_CHOICES: usize = 20;
 
 pub struct File<'a> {
-    pub path: &'a Path,
-    pub text: &'a str,
-}
-
-impl File<'_> {
-    pub fn error_at(&self, span: Range<usize>, message: &str) -> BadInput {
-        let start = self.text.floor_char_boundary(span.start);
-        let line_start = self.text[..start].rfind('\n').map_or(0, |at| at + 1);
-        let line_end = self.text[start..].find('\n').map_or(self.text.len(), |at| start + at);
-        let number = (self.text[..start].matches('\n').count() + 1).to_string();
-        let column = self.text[line_start..start].chars().count();
-        let width =
-            self.text[start..self.text.floor_char_boundary(span.end.clamp(start, line_end))].chars().count();
-
-        let line = without_credentials(&self.text[line_start..line_end]).replace('\t', " ");
-        let skipped = column.saturating_sub(CONTEXT_CHARS);
-        let shown: String = line.chars().skip(skipped).take(2 * CONTEXT_CHARS).collect();
-        let marker = " ".repeat(column - skipped) + &"^".repeat(width.clamp(1, CONTEXT_CHARS));
-        let gutter = " ".repeat(number.len());
-        let place = format!("{}:{number}:{}", self.path.display(), column + 1);
-        let message = secrets::redact(message);
-        BadInput::new(format!(
-            "{message}\n{gutter}--> {place}\n{gutter} |\n{number} | {shown}\n{gutter} | {marker}"
-        ))
-    }
-}
-
-fn without_credentials(line: &str) -> String {
-    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
-    let secret_key = line.match_indices('=').map(|(at, _)| at).find(|&at| {
-        let key = line[..at].trim_end_matches([' ', '"']).rsplit(|c| !is_word(c)).next();
-        key.is_some_and(secrets::is_secret_name)
-    });
-    match secret_key {
-        Some(at) => format!("{}= {}", secrets::redact(&line[..at]), secrets::MASK),
-        None => secrets::redact(line).into_owned(),
-    }
+    pub source: SourceFile<'a>,
+    pub files: &'a dyn Files,
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +34,7 @@ pub struct Entry<'a> {
 
 impl Entry<'_> {
     pub fn error(&self, message: &str) -> BadInput {
-        self.node.file.error_at(self.key_span.clone(), message)
+        self.node.file.source.error_at(self.key_span.clone(), message)
     }
 
     /// Points an error that has no place yet at this key.
@@ -124,7 +88,7 @@ impl<'a> Table<'a> {
 
 impl<'a> Node<'a> {
     pub fn error(self, message: &str) -> BadInput {
-        self.file.error_at(self.value.span(), message)
+        self.file.source.error_at(self.value.span(), message)
     }
 
     /// Points an error that has no place yet at this value.
@@ -177,7 +141,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn text(self, what: &str) -> Parsed<String> {
-        let written = self.file.text.get(self.value.span()).unwrap_or_default();
+        let written = self.file.source.text.get(self.value.span()).unwrap_or_default();
         let quote = || format!("write \"{written}\"");
         match self.value.get_ref() {
             DeValue::String(text) if text.contains('\0') => {
@@ -186,8 +150,13 @@ impl<'a> Node<'a> {
             DeValue::String(text) => Ok(text.to_string()),
             DeValue::Float(number) => {
                 let number = number.as_str().parse::<f64>().unwrap_or(f64::NAN);
-                let message = format!("{what} must be a string, and TOML reads this as the number {number}");
-                Err(self.error(&message).hint(quote()))
+                let message = format!("{what} must be a string");
+                let label = format!("TOML reads this as the number {number}");
+                Err(self
+                    .file
+                    .source
+                    .labelled_error_at(self.value.span(), &message, Some(&label))
+                    .hint(quote()))
             }
             DeValue::Array(_) | DeValue::Table(_) => {
                 Err(self.error(&format!("{what} must be a string")).hint("write one value, in quotes"))
@@ -199,7 +168,7 @@ impl<'a> Node<'a> {
     /// A string, or a whole number as written: neither can be misread.
     pub fn text_or_integer(self, what: &str) -> Parsed<String> {
         match self.value.get_ref() {
-            DeValue::Integer(_) => Ok(self.file.text[self.value.span()].to_owned()),
+            DeValue::Integer(_) => Ok(self.file.source.text[self.value.span()].to_owned()),
             _ => self.text(what),
         }
     }
@@ -231,10 +200,10 @@ impl<'a> Node<'a> {
     /// A path relative to the matrix file, which must exist.
     pub fn existing_path(self, what: &str) -> Parsed<PathBuf> {
         let written = self.text(what)?;
-        let path = self.file.path.parent().unwrap_or(Path::new("")).join(&written);
-        let path = std::path::absolute(&path).unwrap_or(path);
-        match path.metadata() {
-            Ok(_) => Ok(path.components().collect()),
+        let path = self.file.source.path.parent().unwrap_or(Path::new("")).join(&written);
+        let path = self.file.files.absolute(&path);
+        match self.file.files.check_exists(&path) {
+            Ok(()) => Ok(path.components().collect()),
             Err(error) => Err(self
                 .error(&format!("cannot read {what} `{written}`: {error}"))
                 .hint(format!("paths are relative to the matrix file, so this is {}", path.display()))),

@@ -12,6 +12,7 @@ use crate::domain::model::UNSET;
 use crate::domain::names::Target;
 use crate::domain::spec::{Index, PackageSpec, Source, normalise_package};
 use crate::domain::template;
+use crate::domain::wheel::{file_name, file_version};
 use crate::util::secrets;
 
 pub const SOURCE_KEYS: [&str; 5] = ["version", "range", "git", "url", "path"];
@@ -83,12 +84,8 @@ pub fn values(
 fn value(package: &str, label: String, spec: PackageSpec, mut settings: Settings) -> Value {
     let version = match &spec.source {
         Source::Version(version) => version.parse().ok(),
-        Source::Url(url) => {
-            crate::execution::index::file_version(package, &crate::execution::index::file_name(url))
-        }
-        Source::Path(path) => {
-            path.file_name().and_then(|name| crate::execution::index::file_version(package, name.to_str()?))
-        }
+        Source::Url(url) => file_version(package, &file_name(url)),
+        Source::Path(path) => path.file_name().and_then(|name| file_version(package, name.to_str()?)),
         _ => None,
     };
     settings.packages.insert(package.to_owned(), spec);
@@ -147,8 +144,7 @@ fn direct(package: &str, entry: &Entry, table: &Table) -> Parsed<(String, Source
         "url" => Source::Url(checked_url(entry.node, &written, &["https", "http", "file"])?),
         _ => Source::Path(entry.node.existing_path("the wheel")?),
     };
-    if crate::execution::index::file_version(package, &crate::execution::index::file_name(&written)).is_none()
-    {
+    if file_version(package, &file_name(&written)).is_none() {
         let hint = format!("its name must be like {}-1.0-py3-none-any.whl", package.replace('-', "_"));
         return Err(entry
             .node

@@ -1,8 +1,6 @@
 //! The top level of a matrix file.
 
-use std::path::Path;
-
-use toml::de::{DeTable, DeValue};
+use toml::de::DeValue;
 
 use super::node::{File, Node};
 use super::{Lookup, Matrix, Settings, axes, probes, rules, sections};
@@ -28,18 +26,16 @@ pub struct Context<'a> {
 }
 
 pub fn matrix(
-    path: &Path,
-    text: &str,
+    file: File,
     targets: &Targets,
     indexes: &Indexes,
     lookup: &dyn Lookup,
 ) -> anyhow::Result<Matrix> {
-    let file = File { path, text };
-    let document = DeTable::parse(text).map_err(|error| syntax_error(&file, &error))?;
+    let document = file.source.toml_table()?;
     let document = toml::Spanned::new(document.span(), DeValue::Table(document.into_inner()));
     let top = Node { file: &file, value: &document }.table("the matrix", &[&KEYS])?;
 
-    let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let stem = file.source.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let name = top.text("name")?.filter(|name| !name.trim().is_empty()).unwrap_or(stem);
     let timeout_seconds = top.read("timeout", sections::duration)?.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
     let (install, base) = top.read("install", |node| sections::install(node, indexes))?.unwrap_or_default();
@@ -58,7 +54,7 @@ pub fn matrix(
     let (mut axes, places): (Vec<_>, Vec<_>) = written.into_iter().unzip();
     if axes.is_empty() {
         let hint = "add [axes.packages] or [probes.NAME]; `gfxmatrix init` writes an example";
-        return Err(file.error_at(0..0, "the matrix has no axis and no probe").hint(hint).into());
+        return Err(file.source.error_at(0..0, "the matrix has no axis and no probe").hint(hint).into());
     }
     let mut included = Vec::new();
     for node in top.get("include").map_or(Vec::new(), Node::items) {
@@ -69,7 +65,7 @@ pub fn matrix(
     rules::check_conflicts(&axes, &places, &excluded, &included)?;
 
     let mut secrets = Secrets::default();
-    secrets.add_from_urls(text);
+    secrets.add_from_urls(file.source.text);
     for settings in axes.iter().flat_map(|axis| &axis.values).map(|value| &value.settings) {
         let build_args = settings.image.iter().filter_map(|image| match image {
             crate::domain::spec::ImageSpec::Build(build) => Some(&build.args),
@@ -104,25 +100,4 @@ fn pythons(axes: Option<Node>, include: Option<Node>) -> Vec<String> {
     let single = include.into_iter().flat_map(Node::items).filter_map(python_of);
     let written = axis.items().into_iter().chain(single);
     written.filter_map(|node| Some(super::settings::python(node).ok()?.0)).collect()
-}
-
-fn syntax_error(file: &File, error: &toml::de::Error) -> crate::util::error::BadInput {
-    let span = error.span().unwrap_or(0..0);
-    let line =
-        file.text.lines().nth(file.text[..file.text.floor_char_boundary(span.start)].matches('\n').count());
-    let line = line.unwrap_or_default();
-    let hint = if line.contains(['“', '”', '‘', '’']) {
-        "this line has curly quotes; TOML needs straight ones"
-    } else if line.contains('\u{a0}') {
-        "this line has a no-break space; replace it with a plain one"
-    } else if line.trim_start().starts_with("```") {
-        "remove the Markdown fence"
-    } else if file.text.contains('\0') {
-        "the file is not text, or is UTF-16 with no byte-order mark; save it as UTF-8"
-    } else if error.message().contains("duplicate") {
-        "a key can be set once in a table; list its values as [\"a\", \"b\"]"
-    } else {
-        "the file must be TOML; versions and other text go in quotes, as in [\"2.9.1\", \"latest\"]"
-    };
-    file.error_at(span, error.message()).hint(hint)
 }

@@ -10,13 +10,13 @@ use super::node::{Entry, Node, Parsed, Table};
 use super::parse::Context;
 use super::{Axis, Settings, Value, sections, settings};
 use crate::domain::model::AxisKind;
-use crate::domain::spec::{Install, Probe, Program, requirement_name};
+use crate::domain::requirement::requirement_name;
+use crate::domain::spec::{Install, Probe, Program};
 use crate::domain::template::{OF_CELL, OF_ENVIRONMENT};
 
 pub const KEYS: [&str; 7] = ["builtin", "script", "command", "args", "files", "options", "timeout"];
 pub const OPTION_KEYS: [&str; 2] = ["backend", "init-order"];
 const BUILTINS: [&str; 5] = ["genesis", "genesis-scene", "quadrants", "torch", "hip"];
-const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub fn axis(node: Node, context: &Context) -> Parsed<Axis> {
     let values: Vec<Value> =
@@ -110,16 +110,7 @@ fn read_options(options: &Table, probe: &mut Probe) -> Parsed<()> {
 fn add_file(node: Node, what: &str, files: &mut BTreeMap<String, String>) -> Parsed<String> {
     let path = node.existing_path(what)?;
     let hint = "name one file; put large data in the image";
-    let mut content = crate::util::input::read_bytes(&path, MAX_FILE_BYTES)
-        .map_err(|error| node.locate(error).hint(hint))?;
-    // Python reads neither UTF-16 nor a mark before `#!`, and a shell stumbles on CRLF.
-    let is_source = path.extension().is_some_and(|extension| extension == "py" || extension == "sh");
-    if is_source
-        && (std::str::from_utf8(&content).is_ok()
-            || matches!(content[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]))
-    {
-        content = crate::util::input::decode(&content).into_bytes();
-    }
+    let content = node.file.files.probe_file(&path).map_err(|error| node.locate(error).hint(hint))?;
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     match files.insert(name.clone(), BASE64_STANDARD.encode(content)) {
         Some(_) => {

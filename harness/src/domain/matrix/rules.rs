@@ -163,7 +163,7 @@ pub fn expectation(node: Node, axes: &[Axis]) -> Parsed<Expectation> {
 /// A kind that no rule has may be in a rules file elsewhere, unless it is nearly a known one.
 fn kind(node: Node) -> Parsed<Kind> {
     let kind = node.text("`kind`")?.to_ascii_lowercase();
-    let rules = crate::domain::diagnosis::Rules::load(&[])?;
+    let rules = node.file.files.rules()?;
     match closest(&kind, rules.kind_names().into_iter()) {
         Some(near) if near != kind => {
             Err(node.error(&format!("there is no kind `{kind}`")).hint(format!("did you mean `{near}`?")))

@@ -4,7 +4,8 @@ use super::node::{Node, Parsed};
 use super::settings::{ROCM_SETUP, rocm_setup};
 use super::{Settings, packages};
 use crate::domain::knowledge::indexes::Indexes;
-use crate::domain::spec::{Container, Install, is_apt_package, requirement_name};
+use crate::domain::requirement::is_requirement;
+use crate::domain::spec::{Container, Install, is_apt_package};
 use crate::domain::template::{OF_CELL, OF_ENVIRONMENT};
 
 pub const INSTALL_KEYS: [&str; 10] = [
@@ -49,17 +50,7 @@ pub fn setup_step(node: Node) -> Parsed<String> {
 
 pub fn requirement(node: Node) -> Parsed<String> {
     let text = node.template("a requirement", &[&OF_CELL])?.trim().to_owned();
-    let after_name =
-        text.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "-_.".contains(c)).trim_start();
-    let after_extras = match after_name.strip_prefix('[') {
-        Some(rest) => rest.split_once(']').map_or("[", |(_, rest)| rest).trim_start(),
-        None => after_name,
-    };
-    let versions = after_extras.split(';').next().unwrap_or_default().trim().trim_matches(['(', ')']);
-    let valid = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && !requirement_name(&text).is_empty()
-        && !text.contains(['\n', '\r'])
-        && (versions.starts_with('@') || versions.parse::<pep440_rs::VersionSpecifiers>().is_ok());
+    let valid = is_requirement(&text);
     let hint = "write one package as pip takes it, such as \"numpy<2.5\"; options have keys of their own";
     if valid { Ok(text) } else { Err(node.error("this is not a requirement").hint(hint)) }
 }

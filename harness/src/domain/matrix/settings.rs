@@ -34,8 +34,8 @@ pub fn carried(table: &Table, context: &Context) -> Parsed<Settings> {
 pub fn rocm_setup(table: &Table) -> Parsed<Option<bool>> {
     let wanted = table.get(ROCM_SETUP).map(|_| table.flag(ROCM_SETUP)).transpose()?;
     if wanted == Some(true) {
-        // A mistake in the user's own glue is named now, and not after the downloads.
-        crate::domain::knowledge::rocm_setup::rules(true)?;
+        // A mistake in the user's rocm-setup.toml is named now, and not after the downloads.
+        table.node.file.files.check_rocm_setup()?;
     }
     Ok(wanted)
 }

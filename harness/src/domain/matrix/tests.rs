@@ -27,10 +27,35 @@ impl Lookup for Fixed {
     }
 }
 
+/// An empty folder, and a user with no configuration.
+struct NoFiles;
+
+impl Files for NoFiles {
+    fn absolute(&self, path: &Path) -> PathBuf {
+        Path::new("/empty").join(path)
+    }
+
+    fn check_exists(&self, _: &Path) -> Result<(), String> {
+        Err("no such file".to_owned())
+    }
+
+    fn probe_file(&self, _: &Path) -> Result<Vec<u8>, BadInput> {
+        Err(BadInput::new("no such file"))
+    }
+
+    fn rules(&self) -> Result<Rules, BadInput> {
+        Ok(Rules::builtin())
+    }
+
+    fn check_rocm_setup(&self) -> Result<(), BadInput> {
+        Ok(())
+    }
+}
+
 fn read(text: &str) -> anyhow::Result<Matrix> {
     static KNOWN: std::sync::LazyLock<(Targets, Indexes)> =
         std::sync::LazyLock::new(|| (Targets::builtin(), Indexes::builtin()));
-    parse::matrix(Path::new("m.toml"), text, &KNOWN.0, &KNOWN.1, &Fixed)
+    Matrix::parse(SourceFile { path: Path::new("m.toml"), text }, &KNOWN.0, &KNOWN.1, &NoFiles, &Fixed)
 }
 
 pub fn matrix(text: &str) -> Matrix {

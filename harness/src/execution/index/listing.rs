@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use crate::domain::spec::normalise_package;
+use crate::domain::wheel::file_name;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ListedFile {
@@ -131,32 +131,12 @@ fn of_html(page: &[u8], address: &Url) -> (Vec<ListedFile>, Url) {
     (files, base.unwrap_or_else(|| address.clone()))
 }
 
-/// The last part of a URL or path, decoded.
-pub fn file_name(location: &str) -> String {
-    let path = if location.contains("://") {
-        location.split(['#', '?']).next().unwrap_or_default()
-    } else {
-        location
-    };
-    percent_encoding::percent_decode_str(path.rsplit('/').next().unwrap_or_default())
-        .decode_utf8_lossy()
-        .into_owned()
-}
-
-/// The version in the name of a wheel or source archive, if it is one of `package`.
-pub fn file_version(package: &str, file_name: &str) -> Option<Version> {
-    let (name, version) = match file_name.strip_suffix(".whl") {
-        Some(stem) => stem.split_once('-').and_then(|(name, rest)| Some((name, rest.split_once('-')?.0)))?,
-        None => [".tar.gz", ".zip"].iter().find_map(|end| file_name.strip_suffix(end))?.rsplit_once('-')?,
-    };
-    (normalise_package(name) == package).then(|| version.parse().ok()).flatten()
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::domain::wheel::file_version;
 
     fn read(page: &str) -> (Vec<ListedFile>, Url) {
         files(page.as_bytes(), &Url::parse("https://example.org/simple/x/").unwrap())

@@ -4,14 +4,12 @@ mod client;
 mod files;
 mod listing;
 mod notes;
-mod order;
 mod pages;
 mod settings;
 
 pub use client::{Client, with_login_of};
 pub use files::{Download, RemoteFile};
-pub use listing::{ListedFile, file_name, file_version};
+pub use listing::ListedFile;
 pub use notes::Note;
-pub use order::newness;
 pub use pages::{BUCKETS, Listing};
 pub use settings::{HostSettings, PYPI};

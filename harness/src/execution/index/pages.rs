@@ -10,6 +10,7 @@ use url::Url;
 use super::listing::{self, ListedFile};
 use super::{Client, Note, RemoteFile, with_login_of};
 use crate::domain::spec::Index;
+use crate::domain::wheel::file_version;
 use crate::util::digest::{digest, sha256_hex};
 use crate::util::secrets::without_login;
 
@@ -84,7 +85,7 @@ impl Client {
                 Listing::Denied(message) => denial = denial.or(Some(message)),
             }
         }
-        let version = |file: &ListedFile| listing::file_version(package, &file.name);
+        let version = |file: &ListedFile| file_version(package, &file.name);
         if let Some(message) = denial.filter(|_| !files.iter().any(|file| version(file).is_some())) {
             bail!(message);
         }

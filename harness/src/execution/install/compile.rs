@@ -17,6 +17,7 @@ use super::uv_project::{Request, Sources};
 use super::{Attempt, EnvironmentJob, downloads, pylock, uv};
 use crate::domain::model::{Origin, Package};
 use crate::domain::outcome::Refusal;
+use crate::domain::requirement::requirement_url;
 use crate::execution::index::Note;
 use crate::util::digest::digest;
 use crate::util::memo::locked;
@@ -64,8 +65,7 @@ impl EnvironmentJob<'_> {
         let installer = (uv::path(self.provisioner, self.builder)?, &*super::tools::VERSION);
         let question = (platform, &python.system_changed, installer, sources, request, flags);
         self.provisioner.compiled.get(&question, || {
-            let located =
-                || request.requirements.iter().filter_map(|line| Some(line.split_once('@')?.1.trim()));
+            let located = || request.requirements.iter().filter_map(|line| requirement_url(line));
             let local = local_state(sources, located(), moved);
             let note = Note::on("resolution", &(&question, &local, env!("CARGO_PKG_VERSION")));
             let mut gateway = Gateway::new(self.downloader(sources));
@@ -158,15 +158,11 @@ fn packages_of(ended: uv::Ended, gateway: &Gateway, moved: &Moved) -> Attempt<Ve
 }
 
 /// Changes with every file on this machine that uv may read. Null where that cannot be told.
-fn local_state<'a>(
-    sources: &Sources,
-    located: impl Iterator<Item = &'a str>,
-    moved: &Moved,
-) -> Option<String> {
+fn local_state(sources: &Sources, located: impl Iterator<Item = String>, moved: &Moved) -> Option<String> {
     let folders = sources.all().filter(|index| !gateway::is_remote(index));
     let folders = folders.map(|index| (index.url, if index.flat { 1 } else { INDEX_DEPTH }));
     // A stub's path names its content.
-    let files = located.filter(|url| url.contains("file:") && !is_stub(url)).map(|url| (url.to_owned(), 0));
+    let files = located.filter(|url| url.contains("file:") && !is_stub(url)).map(|url| (url, 0));
     let mut stamps = Vec::new();
     for (url, depth) in folders.chain(files) {
         let path = uploads::local_path(&moved.to_host(&url))?;

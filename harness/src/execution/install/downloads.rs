@@ -15,7 +15,7 @@ use super::resolve::granted;
 use super::uv_project::Sources;
 use super::{Attempt, EnvironmentJob, Provisioner, uv};
 use crate::domain::model::{Origin, Package};
-use crate::domain::spec::requirement_name;
+use crate::domain::requirement::requirement_name;
 use crate::execution::index::{Download, RemoteFile, with_login_of};
 use crate::util::digest::digest;
 use crate::util::secrets::without_login;
@@ -57,7 +57,8 @@ impl Downloader<'_> {
     }
 
     pub fn metadata(&self, file: &RemoteFile) -> Result<String> {
-        let name = requirement_name(file.listed.name.split('-').next().unwrap_or_default());
+        let name =
+            crate::domain::spec::normalise_package(file.listed.name.split('-').next().unwrap_or_default());
         let of_whole = || Ok(self.download(&name, file)?.ok().and_then(|download| download.metadata));
         self.provisioner.index.metadata(file, of_whole)
     }

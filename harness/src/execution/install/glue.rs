@@ -8,8 +8,9 @@ use serde_json::json;
 
 use super::builder::QUICK;
 use super::{Attempt, EnvironmentJob};
-use crate::domain::knowledge::rocm_setup::{self, GlueRule, IMAGE_PACKAGES};
+use crate::domain::knowledge::rocm_setup::{GlueRule, IMAGE_PACKAGES};
 use crate::domain::model::{Environment, Glue};
+use crate::execution::config;
 use crate::execution::runtime::Base;
 
 /// Where an environment's files are, for the placeholders of a condition.
@@ -22,7 +23,7 @@ pub(super) struct Folders<'a> {
 impl EnvironmentJob<'_> {
     /// Null for a cell that does not ask for the glue.
     pub(super) fn glue_rules(&self) -> Result<Option<Vec<GlueRule>>> {
-        Ok(self.spec.rocm_setup.then(|| rocm_setup::rules(self.spec.needs_rocm)).transpose()?)
+        Ok(self.spec.rocm_setup.then(|| config::rocm_setup(self.spec.needs_rocm)).transpose()?)
     }
 
     /// Runs the steps of the glue that suits an environment that is not yet sealed.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::domain::model::{Origin, Package};
-use crate::execution::index::{file_name, file_version};
+use crate::domain::wheel::{file_name, file_version};
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]

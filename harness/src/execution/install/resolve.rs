@@ -10,8 +10,9 @@ use super::uploads::Moved;
 use super::uv_project::{Request, Sources};
 use super::{Attempt, EnvironmentJob, guard};
 use crate::domain::model::{Origin, Package};
-use crate::domain::spec::{PackageSpec, Source, requirement_name};
-use crate::execution::index::newness;
+use crate::domain::requirement::{requirement_name, requirement_url};
+use crate::domain::spec::{PackageSpec, Source};
+use crate::domain::wheel::newness;
 
 /// Returns early with a refusal, as `?` does with an error.
 macro_rules! granted {
@@ -63,7 +64,9 @@ impl EnvironmentJob<'_> {
         let sources = self.sources(&mut moved)?;
 
         // Left free, a shared requirement would go back through its releases to suit an axis.
-        if !fixed.is_empty() && shared.iter().any(|line| !line.contains("==") && !line.contains('@')) {
+        if !fixed.is_empty()
+            && shared.iter().any(|line| !line.contains("==") && requirement_url(line).is_none())
+        {
             let unbound = granted!(self.compile(
                 &sources,
                 &Request { overrides: fixed.clone(), ..request.clone() },
@@ -71,7 +74,9 @@ impl EnvironmentJob<'_> {
                 &[]
             ));
             let is_shared = |package: &&Package| {
-                shared.iter().any(|line| !line.contains('@') && requirement_name(line) == package.name)
+                shared
+                    .iter()
+                    .any(|line| requirement_url(line).is_none() && requirement_name(line) == package.name)
             };
             let pins = unbound
                 .iter()
@@ -132,7 +137,8 @@ impl EnvironmentJob<'_> {
         let Some(torch) = torch.filter(|_| packages.iter().any(guard::is_cuda_library)) else {
             return Ok(false);
         };
-        let is_located_torch = |line: &&String| requirement_name(line) == "torch" && line.contains('@');
+        let is_located_torch =
+            |line: &&String| requirement_name(line) == "torch" && requirement_url(line).is_some();
         let requirement = match request.requirements.iter().find(is_located_torch) {
             Some(line) => line.clone(),
             None => {

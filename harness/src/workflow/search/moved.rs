@@ -8,7 +8,7 @@ use crate::domain::blame::Point;
 use crate::domain::difference::{self, PackageChange};
 use crate::domain::model::{Environment, Image, Origin, Package};
 use crate::domain::spec::{EnvironmentSpec, ImageSpec, PackageSpec, Source};
-use crate::execution::index::newness;
+use crate::domain::wheel::newness;
 
 /// An axis, with the positions of its good and its bad value.
 pub struct Moved {

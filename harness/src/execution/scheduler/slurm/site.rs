@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Deserializer};
 
-use crate::domain::knowledge;
 use crate::domain::names::Target;
+use crate::execution::config;
 use crate::util::error::BadInput;
 
 const FILE: &str = "slurm.toml";
@@ -102,9 +102,9 @@ fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::E
 impl Site {
     /// The named file, else the user's own, else a site that has no GPU.
     pub fn load(named: Option<&Path>) -> Result<Site, BadInput> {
-        let own = || knowledge::config_dir().map(|dir| dir.join(FILE)).filter(|path| path.exists());
+        let own = || config::user_path(FILE);
         let Some(path) = named.map(Path::to_owned).or_else(own) else { return Ok(Site::default()) };
-        let site: Site = knowledge::read_toml(&path)?;
+        let site: Site = config::read_toml(&path)?;
         site.checked(path.parent().unwrap_or(&path))
             .map_err(|problem| BadInput::new(format!("{}: {problem}", path.display())))
     }

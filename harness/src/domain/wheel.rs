@@ -1,6 +1,29 @@
-//! Which of two builds is the newer. Pure.
+//! What a wheel's file name says, and which of two builds is the newer.
 
 use pep440_rs::Version;
+
+use crate::domain::spec::normalise_package;
+
+/// The last part of a URL or path, decoded.
+pub fn file_name(location: &str) -> String {
+    let path = if location.contains("://") {
+        location.split(['#', '?']).next().unwrap_or_default()
+    } else {
+        location
+    };
+    percent_encoding::percent_decode_str(path.rsplit('/').next().unwrap_or_default())
+        .decode_utf8_lossy()
+        .into_owned()
+}
+
+/// The version in the name of a wheel or source archive, if it is one of `package`.
+pub fn file_version(package: &str, file_name: &str) -> Option<Version> {
+    let (name, version) = match file_name.strip_suffix(".whl") {
+        Some(stem) => stem.split_once('-').and_then(|(name, rest)| Some((name, rest.split_once('-')?.0)))?,
+        None => [".tar.gz", ".zip"].iter().find_map(|end| file_name.strip_suffix(end))?.rsplit_once('-')?,
+    };
+    (normalise_package(name) == package).then(|| version.parse().ok()).flatten()
+}
 
 /// Orders as PEP 440 does, except that `+rocm10.1` is newer than `+rocm7.15`.
 ///
