@@ -1,8 +1,8 @@
 //! Results in SQLite, with their logs beside it. Each result is committed as its cell ends.
 
+mod earlier_runs;
 mod history;
 mod merges;
-mod nights;
 mod reported;
 mod results;
 mod retention;

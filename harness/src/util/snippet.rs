@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::DeTable;
@@ -44,14 +44,17 @@ impl<'a> SourceFile<'a> {
         let skipped = column.min(masked.chars().count()).saturating_sub(CONTEXT_CHARS);
         let shown = head(&masked[head(&masked, skipped).len()..], 2 * CONTEXT_CHARS);
         let marked = head(shown, column - skipped).len()..head(shown, column - skipped + width).len();
-        let place = Origin::path(self.path.to_string_lossy()).line(number).char_column(column + 1);
         // An empty source would be drawn with no line.
         let snippet = Snippet::source(if shown.is_empty() { " " } else { shown })
             .line_start(number)
             .annotation(AnnotationKind::Primary.span(marked).label(label));
-        let group = Group::with_level(Level::ERROR).element(place).element(snippet);
+        let group = Group::with_level(Level::ERROR).element(snippet);
         let drawn = Renderer::plain().term_width(COLUMNS).render(&[group]);
-        BadInput::new(format!("{}\n{drawn}", shorten(&secrets::redact(message), MAX_MESSAGE_CHARS)))
+        // The renderer would count the column from the start of that part.
+        let gutter = " ".repeat(number.to_string().len());
+        let place = format!("{gutter}--> {}:{number}:{}", self.path.display(), column + 1);
+        let message = shorten(&secrets::redact(message), MAX_MESSAGE_CHARS);
+        BadInput::new(format!("{message}\n{place}\n{drawn}"))
     }
 
     fn line_at(self, offset: usize) -> Range<usize> {

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::confirm::{Confirmation, confirm};
+use super::find_pass::any_pass;
 use super::ledger::{Ledger, Searching};
-use super::look::any_pass;
 use super::oracle::{BadEnd, Options, Oracle, Report};
-use super::pin::{Companion, Edge, Pinner};
+use super::pin::{Companion, Edge, Isolator};
 use super::reduce::reduce;
 use super::space::{Point, Space, differing, moved};
 use crate::domain::model::StepOutcome::{OtherFailure, Pass, SameFailure};
@@ -105,20 +105,20 @@ fn search(ledger: &mut Ledger, given: Option<&[usize]>, bad: &[usize]) -> Search
 /// One attempt at an answer; nothing if a pass that it rested on has since failed.
 fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> Searching<Option<Finding>> {
     let failing = reduce(ledger, &good, bad)?;
-    let mut pinner = Pinner { ledger, bad, toward: good.clone(), failing, earlier: BTreeMap::new() };
-    let (mut culprits, mut companions) = pinner.pin_all()?;
+    let mut isolator = Isolator { ledger, bad, toward: good.clone(), failing, earlier: BTreeMap::new() };
+    let (mut culprits, mut companions) = isolator.pin_all()?;
     if culprits.is_empty() {
         return Ok(None);
     }
-    if look_aside && find_other_cures(&mut pinner)? {
-        (culprits, companions) = pinner.pin_all()?;
+    if look_aside && find_other_cures(&mut isolator)? {
+        (culprits, companions) = isolator.pin_all()?;
     }
     // A pass with every culprit in place may have been luck, and then so may the others.
-    let surprises: Vec<Point> = pinner.surprises().take(MOST_SURPRISES).cloned().collect();
-    if !pinner.ledger.is_flaky() {
-        pinner.ledger.run(&surprises)?;
+    let surprises: Vec<Point> = isolator.surprises().take(MOST_SURPRISES).cloned().collect();
+    if !isolator.ledger.is_flaky() {
+        isolator.ledger.run(&surprises)?;
     }
-    let failing = pinner.failing.clone();
+    let failing = isolator.failing.clone();
     let mut fails: Vec<Point> =
         culprits.iter().map(|edge| edge.fails.clone()).chain([failing.clone()]).collect();
     let mut passes: Vec<Point> = culprits.iter().map(|edge| edge.passes.clone()).collect();
@@ -130,8 +130,8 @@ fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> S
     let is_confirmed = |edge: &Edge| {
         edge.passes != good
             && edge.together_with.is_empty()
-            && pinner.ledger.count_fresh(&edge.passes, Pass) > 0
-            && pinner
+            && isolator.ledger.count_fresh(&edge.passes, Pass) > 0
+            && isolator
                 .passes_owed_to(edge.axis)
                 .any(|pass| *pass != edge.passes && pass[edge.axis] == edge.good)
     };
@@ -149,17 +149,17 @@ fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> S
 }
 
 /// Changes the axes not yet blamed, many at a time, and points `toward` at each value that cures.
-fn find_other_cures(pinner: &mut Pinner) -> Searching<bool> {
-    let space = pinner.ledger.space;
-    let (failing, mut trials, mut found) = (pinner.failing.clone(), 0, false);
+fn find_other_cures(isolator: &mut Isolator) -> Searching<bool> {
+    let space = isolator.ledger.space;
+    let (failing, mut trials, mut found) = (isolator.failing.clone(), 0, false);
     for rank in 0..3 {
         let untried = |axis: usize| {
-            let known = |value| space.axes[axis].is_on_path(failing[axis], pinner.bad[axis], value);
+            let known = |value| space.axes[axis].is_on_path(failing[axis], isolator.bad[axis], value);
             // The ends of an ordered axis stand for the values between them.
             let inner = |value| 0 < value && value + 1 < space.axes[axis].ordered;
             let values = space.axes[axis].alternatives(failing[axis]);
             let value = values.filter(|&value| !known(value) && !inner(value)).nth(rank);
-            value.filter(|_| pinner.toward[axis] == failing[axis]).unwrap_or(failing[axis])
+            value.filter(|_| isolator.toward[axis] == failing[axis]).unwrap_or(failing[axis])
         };
         let far: Point = (0..failing.len()).map(untried).collect();
         let mut groups = VecDeque::from([differing(&far, &failing)]);
@@ -167,11 +167,11 @@ fn find_other_cures(pinner: &mut Pinner) -> Searching<bool> {
         {
             let point = moved(&failing, &axes, &far);
             trials += usize::from(space.allows(&point));
-            let outcome = pinner.ledger.judge(&point)?;
+            let outcome = isolator.ledger.judge(&point)?;
             let (left, right) = axes.split_at(axes.len() / 2);
             match (outcome, &axes[..]) {
                 (Pass, &[axis]) => {
-                    pinner.toward[axis] = far[axis];
+                    isolator.toward[axis] = far[axis];
                     found = true;
                 }
                 (SameFailure, _) | (_, [_]) => {}

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::binary_search::boundary;
 use super::confirm::{Confirmation, confirm};
+use super::find_pass::{any_pass, first_pass, single_changes, stored_passes};
 use super::ledger::{Ledger, Searching, Stop};
-use super::line::boundary;
-use super::look::{any_pass, first_pass, single_changes, stored_passes};
 use super::oracle::{BadEnd, Options, Oracle, Report};
 use super::space::{Point, Space, differing};
 use crate::domain::model::StepOutcome::{OtherFailure, Pass, SameFailure};
@@ -53,17 +53,17 @@ pub fn fix(
     oracle: &mut dyn Oracle,
 ) -> anyhow::Result<Report<Remedy>> {
     let mut ledger = Ledger::new(space, options, oracle);
-    let finding = Fixer { ledger: &mut ledger, bad, workarounds }.search();
+    let finding = FixSearch { ledger: &mut ledger, bad, workarounds }.search();
     ledger.report(finding, Remedy::NotFound, space.size())
 }
 
-struct Fixer<'r, 'a> {
+struct FixSearch<'r, 'a> {
     ledger: &'r mut Ledger<'a>,
     bad: &'r [usize],
     workarounds: &'r [Vec<Change>],
 }
 
-impl Fixer<'_, '_> {
+impl FixSearch<'_, '_> {
     fn search(&mut self) -> Searching<Remedy> {
         if let Some(end) = self.ledger.check_bad(self.bad)? {
             return Ok(Remedy::Bad(end));

@@ -27,13 +27,13 @@
 //! A search is a function of the oracle's answers, so to resume one, start it again with the
 //! results so far in [`Oracle::known`]. Only the confirmation is run a second time.
 
+mod binary_search;
 mod bisect;
 pub mod causes;
 mod confirm;
+mod find_pass;
 mod fix;
 mod ledger;
-mod line;
-mod look;
 mod oracle;
 mod pin;
 #[cfg(any(test, feature = "internals"))]

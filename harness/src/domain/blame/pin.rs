@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::binary_search::boundary;
 use super::ledger::{Ledger, Searching};
-use super::line::boundary;
 use super::space::{Point, Space, differing, moved, with};
 use crate::domain::model::StepOutcome::{self, OtherFailure, Pass, SameFailure};
 
@@ -61,7 +61,7 @@ pub struct Companion {
     pub otherwise: StepOutcome,
 }
 
-pub struct Pinner<'r, 'a> {
+pub struct Isolator<'r, 'a> {
     pub ledger: &'r mut Ledger<'a>,
     pub bad: &'r [usize],
     /// On each axis, the value that may take the failure away.
@@ -72,7 +72,7 @@ pub struct Pinner<'r, 'a> {
     pub earlier: BTreeMap<usize, Edge>,
 }
 
-impl Pinner<'_, '_> {
+impl Isolator<'_, '_> {
     pub fn pin_all(&mut self) -> Searching<(Vec<Edge>, Vec<Companion>)> {
         'moved: loop {
             let start = self.failing.clone();

@@ -20,7 +20,7 @@ struct Hit<'a> {
     in_warning: bool,
 }
 
-struct Reading<'a> {
+struct MatchedLog<'a> {
     lines: Vec<Line<'a>>,
     /// By line, then by the rule's rank.
     hits: Vec<Hit<'a>>,
@@ -32,7 +32,7 @@ impl Rules {
     /// `None` for a healthy log.
     pub fn diagnose(&self, log: &str) -> Option<Diagnosis> {
         let log = strip_colour(log);
-        let reading = Reading::new(self, &log);
+        let reading = MatchedLog::new(self, &log);
         let crash = reading.first_in_last_stage(Meaning::Crash);
         reading
             .stated_failure()
@@ -45,7 +45,7 @@ impl Rules {
     /// line tells more.
     pub fn diagnose_failure(&self, log: &str, ending: &str) -> Diagnosis {
         let log = strip_colour(log);
-        let reading = Reading::new(self, &log);
+        let reading = MatchedLog::new(self, &log);
         // Python's `sys.exit("message")` prints its message last, and exits with 1.
         let last_words = || ending.ends_with("status 1").then(|| reading.last_words()).flatten();
         reading
@@ -59,7 +59,7 @@ impl Rules {
     /// Why the GPU backend did not start, where the log of a fall back to the CPU says so.
     pub fn reason_for_fallback(&self, log: &str) -> Option<Diagnosis> {
         let log = strip_colour(log);
-        let reading = Reading::new(self, &log);
+        let reading = MatchedLog::new(self, &log);
         let reason = reading.hits.iter().find(|hit| hit.rule.meaning == Meaning::FallbackReason)?;
         Some(reading.of_hit(*reason))
     }
@@ -67,7 +67,7 @@ impl Rules {
     /// The lines of a part of a log that match a rule not yet in `seen`.
     pub(super) fn notable_lines(&self, part: &str, seen: &mut HashSet<(usize, bool)>) -> Vec<String> {
         let part = strip_colour(part);
-        let reading = Reading::new(self, &part);
+        let reading = MatchedLog::new(self, &part);
         let new = reading.hits.iter().filter(|hit| seen.insert((hit.rule_index, hit.in_warning)));
         let mut numbers: Vec<usize> = new.map(|hit| hit.line).collect();
         numbers.dedup();
@@ -79,8 +79,8 @@ fn diagnosis(kind: Kind, line: &str) -> Diagnosis {
     Diagnosis { kind, error: presentable(line), signature: normalise(line) }
 }
 
-impl<'a> Reading<'a> {
-    fn new(rules: &'a Rules, log: &'a str) -> Reading<'a> {
+impl<'a> MatchedLog<'a> {
+    fn new(rules: &'a Rules, log: &'a str) -> MatchedLog<'a> {
         let compiled = rules.compiled();
         let lines = lines::split(log);
         let mut hits = Vec::new();
@@ -106,7 +106,7 @@ impl<'a> Reading<'a> {
             hit.line >= survived || !matches!(hit.rule.meaning, Meaning::Fatal | Meaning::Logged)
         });
         let last_stage = lines.iter().rposition(|line| line.role == Role::Stage).map_or(0, |at| at + 1);
-        Reading { lines, hits, last_stage }
+        MatchedLog { lines, hits, last_stage }
     }
 
     /// A failure that the log puts into words.

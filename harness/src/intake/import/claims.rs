@@ -1,6 +1,6 @@
 //! What a line says of the reporter's machine, and how far to believe it.
 
-use super::known;
+use super::allowlist;
 use super::paste::Line;
 use crate::domain::knowledge::targets::{Targets, is_target_name};
 
@@ -107,7 +107,7 @@ impl<'a> Claims<'a> {
         if version.len() > 80 || version.parse::<pep440_rs::Version>().is_err() {
             return;
         }
-        match known::package(name) {
+        match allowlist::package(name) {
             Some(name) => {
                 if name == "rocm" || name == "rocm-sdk-core" {
                     let release = regex!(r"^(?:[7-9]|1\d)\.\d+\.\d+").find(version);

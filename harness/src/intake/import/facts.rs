@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::claims::{Claim, Claims, Subject, Trust};
 use super::paste::Paste;
-use super::{Report, known};
+use super::{Report, allowlist};
 use crate::domain::knowledge::targets::{Targets, name_from_override};
 use crate::util::text::shorten;
 
@@ -115,7 +115,7 @@ fn set_aside_false_rocm(claims: &mut Vec<Claim>) -> Option<String> {
     let mut question = None;
     claims.retain_mut(|claim| {
         let repeats_driver = claim.trust < Trust::Printed && Some(&claim.value) == driver.as_ref();
-        if claim.subject != Subject::Rocm || (known::is_rocm_version(&claim.value) && !repeats_driver) {
+        if claim.subject != Subject::Rocm || (allowlist::is_rocm_version(&claim.value) && !repeats_driver) {
             return true;
         }
         question.get_or_insert(format!(
@@ -123,7 +123,7 @@ fn set_aside_false_rocm(claims: &mut Vec<Claim>) -> Option<String> {
             claim.line, claim.value
         ));
         (claim.subject, claim.trust) = (Subject::Driver, claim.trust.min(Trust::Implied));
-        known::is_driver_version(&claim.value)
+        allowlist::is_driver_version(&claim.value)
     });
     question
 }

@@ -1,7 +1,7 @@
 //! What pip, uv, conda and the system's package manager list as installed.
 
+use super::allowlist;
 use super::claims::{Claims, Subject, Trust};
-use super::known;
 use super::paste::Paste;
 
 pub fn read(paste: &Paste, claims: &mut Claims) {
@@ -21,7 +21,7 @@ pub fn read(paste: &Paste, claims: &mut Claims) {
             } else if !name.starts_with("ROCm") && !name.starts_with("Python") {
                 if is_table {
                     claims.package(name, version, Trust::Printed, line);
-                } else if known::package(name) == Some(name) {
+                } else if allowlist::package(name) == Some(name) {
                     claims.package(name, version, Trust::Stated, line);
                 }
             }
@@ -47,7 +47,7 @@ pub fn read(paste: &Paste, claims: &mut Claims) {
             claims.capture(Subject::Rocm, regex!(r"^(?:Version: )?(\d+\.\d+\.\d+)"), Trust::Printed, line);
         }
         if let Some(asked) = regex!(r"\b(\w+)\.__version__\W*$").captures(previous)
-            && known::package(&asked[1]).is_some()
+            && allowlist::package(&asked[1]).is_some()
         {
             claims.package(&asked[1], text.trim_matches('\''), Trust::Printed, line);
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::facts::OVERRIDE;
 use super::torch_builds::{self, Build, RECENT_INDEX, THEROCK};
-use super::{Report, known};
+use super::{Report, allowlist};
 use crate::domain::knowledge::targets::{Targets, crosses_generations};
 use crate::domain::names::Target;
 use crate::util::text::one_line;
@@ -137,7 +137,7 @@ impl Writer<'_> {
             self.axis("gfx", self.gfx.clone().into_iter().map(String::from));
         }
         self.cite("python");
-        match report.facts.python.as_deref().and_then(known::major_minor) {
+        match report.facts.python.as_deref().and_then(allowlist::major_minor) {
             Some((3, minor @ 8..30)) => self.axis("python", [format!("3.{minor}")]),
             Some(_) => self.comment("That Python is too old for the probes, so the image's is used."),
             None => {}
@@ -191,7 +191,7 @@ impl Writer<'_> {
         for (name, version) in versions {
             let path = format!("packages.{name}");
             self.cite(&path);
-            if !known::is_installable(&name) || version.contains('+') {
+            if !allowlist::is_installable(&name) || version.contains('+') {
                 self.comment(&format!(
                     "{name} = [{}]  # needs an `index` that has this build",
                     quoted(&version)
@@ -283,7 +283,7 @@ impl Writer<'_> {
             if let Some(danger) = self.danger_of(name, value) {
                 self.cite(&format!("env.{name}"));
                 self.comment(&format!("{name} = [{}, \"unset\"]  # {danger}", quoted(value)));
-            } else if known::is_harmless(name, value) {
+            } else if allowlist::is_harmless(name, value) {
                 let start = if is_cure { vec!["unset".to_owned()] } else { Vec::new() };
                 axes.entry(name).or_insert(start).push(value.clone());
             } else {
@@ -366,7 +366,7 @@ impl Writer<'_> {
 
 /// AMD's image for a ROCm release, where it publishes one.
 fn image(rocm: &str, os: &str) -> Option<String> {
-    let (major, minor) = known::major_minor(rocm)?;
+    let (major, minor) = allowlist::major_minor(rocm)?;
     let patch = rocm.split('.').nth(2).unwrap_or("0");
     let ubuntu = if (major, minor) < (6, 2) || os == "Ubuntu 22.04" { "22.04" } else { "24.04" };
     let tag = match (major, minor) {

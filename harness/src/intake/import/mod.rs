@@ -12,13 +12,14 @@ macro_rules! regex {
     }};
 }
 
+mod allowlist;
 mod banners;
 mod claims;
 mod collect_env;
+mod commands;
 mod facts;
 mod github;
 mod julia;
-mod known;
 mod listings;
 mod matrix;
 mod paste;
@@ -27,7 +28,6 @@ mod questions;
 mod reported;
 mod rocminfo;
 mod scripts;
-mod shell;
 mod smi;
 #[cfg(test)]
 mod tests;
@@ -89,7 +89,7 @@ impl Report {
             banners::read,
             julia::read,
             listings::read,
-            shell::read,
+            commands::read,
             prose::read,
         ];
         for read in readers {

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::allowlist;
 use super::claims::{Claims, Subject, Trust};
-use super::known;
 use super::paste::{Line, Paste};
 
 pub fn read(paste: &Paste, claims: &mut Claims) {
@@ -118,10 +118,10 @@ fn versions(line: &Line, claims: &mut Claims) {
                 "rocm" if regex!(r"\.\d{5}$").is_match(numbers) => {}
                 "rocm" => claims.add(Subject::Rocm, numbers, trust, line),
                 "amdgpu" | "amdgpu-dkms" | "kmd" => claims.add(Subject::Driver, numbers, trust, line),
-                name if name.ends_with("driver") && known::is_driver_version(numbers) => {
+                name if name.ends_with("driver") && allowlist::is_driver_version(numbers) => {
                     claims.add(Subject::Driver, numbers, trust, line);
                 }
-                name if known::package(name).is_some() => claims.package(name, version, trust, line),
+                name if allowlist::package(name).is_some() => claims.package(name, version, trust, line),
                 _ => {}
             }
         }

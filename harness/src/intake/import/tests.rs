@@ -131,8 +131,8 @@ fn fuzzed_reports_put_nothing_of_their_own_in_the_matrix() {
         let matrix: toml::Table = draft.toml.parse().unwrap();
         let keys = |table: &toml::Value| table.as_table().unwrap().keys().cloned().collect::<Vec<_>>();
         assert_eq!(json!(matrix["probes"]), json!({report.probe: {"builtin": report.probe}}));
-        assert!(keys(&matrix["axes"]["packages"]).iter().all(|name| known::is_installable(name)));
-        assert!(keys(&matrix["axes"]["env"]).iter().all(|name| known::is_harmless(name, "1")));
+        assert!(keys(&matrix["axes"]["packages"]).iter().all(|name| allowlist::is_installable(name)));
+        assert!(keys(&matrix["axes"]["env"]).iter().all(|name| allowlist::is_harmless(name, "1")));
         assert!(matrix.get("install").is_none_or(|install| install.get("requirements").is_none()));
         assert!(!json!(matrix).to_string().contains("{{"));
     });

@@ -1,6 +1,6 @@
 //! Tells from torch's version which index it came from.
 
-use super::known::major_minor;
+use super::allowlist::major_minor;
 
 /// The ROCm builds on PyTorch's own index, by torch 2's minor version.
 const PYTORCH_BUILDS: &[(u32, &[&str])] = &[

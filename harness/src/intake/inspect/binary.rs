@@ -16,7 +16,7 @@ use super::{Format, Library, TargetSet, bundle, elf, invalid, kpack, oversized, 
 use crate::domain::knowledge::targets::Targets;
 
 pub const MAX_FILE_BYTES: u64 = 16 << 30;
-const MAX_MARKS: usize = 100_000;
+const MAX_SIGHTINGS: usize = 100_000;
 const MAX_TARGET_SETS: usize = 1_000;
 const CHUNK_BYTES: usize = 512 << 10;
 /// Bundles start on 4096-byte boundaries, so a longer gap is something that was not understood.
@@ -76,9 +76,9 @@ pub fn read(window: &mut Window, table: &Targets) -> io::Result<Option<Contents>
         }
         Kind::Bundle => read_bundles(window, &mut contents.library)?,
         Kind::OtherLibrary => {
-            let marks = Marks::find(window)?;
+            let sightings = Sightings::find(window)?;
             window.finish()?;
-            marks.add_all(&mut contents.library);
+            sightings.add_all(&mut contents.library);
         }
     }
     Ok(Some(contents))
@@ -99,20 +99,20 @@ fn read_elf(window: &mut Window, table: &Targets, contents: &mut Contents) -> io
         return window.finish().map(drop);
     }
     window.keep(header.section_table.clone());
-    let marks = Marks::find(window)?;
+    let sightings = Sightings::find(window)?;
     let sections = window.finish()?;
-    if marks.kpack_name.is_some() {
+    if sightings.kpack_name.is_some() {
         library.formats.insert(Format::KpackReference);
-        contents.kpack_name = marks.kpack_name;
+        contents.kpack_name = sightings.kpack_name;
         return Ok(());
     }
     elf::Header::check_sections(&sections, size)?;
-    match header.section_named(&sections, &marks.section_names) {
+    match header.section_named(&sections, &sightings.section_names) {
         None => {
-            marks.add_all(library);
+            sightings.add_all(library);
             library.formats.extend((!header.section_table.is_empty()).then_some(Format::Embedded));
         }
-        Some(section) => marks.add_within(section, library)?,
+        Some(section) => sightings.add_within(section, library)?,
     }
     Ok(())
 }
@@ -121,27 +121,27 @@ fn read_bundles(window: &mut Window, library: &mut Library) -> io::Result<()> {
     let size = window.size();
     let first = bundle::parse(window.peek(bundle::LOOK_AHEAD)?, size)?;
     if first.length.is_some() {
-        Marks::find(window)?.add_within(0..size, library)?;
+        Sightings::find(window)?.add_within(0..size, library)?;
     } else {
         bundle::check_complete(window)?;
-        Found::of(first, &mut BTreeSet::new()).add_to(library);
+        FoundBundle::of(first, &mut BTreeSet::new()).add_to(library);
     }
     window.finish().map(drop)
 }
 
 /// A bundle. Thousands in one library share a few sets of targets.
-struct Found {
+struct FoundBundle {
     format: Format,
     length: Option<u64>,
     targets: Rc<TargetSet>,
     code_object_version: Option<u8>,
 }
 
-impl Found {
-    fn of(bundle: bundle::Bundle, sets: &mut BTreeSet<Rc<TargetSet>>) -> Found {
+impl FoundBundle {
+    fn of(bundle: bundle::Bundle, sets: &mut BTreeSet<Rc<TargetSet>>) -> FoundBundle {
         let targets = sets.get(&bundle.targets).cloned().unwrap_or_else(|| Rc::new(bundle.targets));
         sets.insert(targets.clone());
-        Found {
+        FoundBundle {
             format: bundle.format,
             length: bundle.length,
             targets,
@@ -161,71 +161,71 @@ impl Found {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Mark {
+enum Magic {
     Bundle,
     SectionName,
     KpackName,
 }
 
-static FINDERS: LazyLock<[(Finder, Mark); 4]> = LazyLock::new(|| {
+static FINDERS: LazyLock<[(Finder, Magic); 4]> = LazyLock::new(|| {
     [
-        (Finder::new(bundle::PLAIN_MAGIC), Mark::Bundle),
-        (Finder::new(bundle::COMPRESSED_MAGIC), Mark::Bundle),
-        (Finder::new(b".hip_fatbin\0"), Mark::SectionName),
-        (Finder::new(kpack::REFERENCE_KEY), Mark::KpackName),
+        (Finder::new(bundle::PLAIN_MAGIC), Magic::Bundle),
+        (Finder::new(bundle::COMPRESSED_MAGIC), Magic::Bundle),
+        (Finder::new(b".hip_fatbin\0"), Magic::SectionName),
+        (Finder::new(kpack::REFERENCE_KEY), Magic::KpackName),
     ]
 });
 
 /// What one pass saw, by offset. A compiler or runtime holds the same bytes as plain constants.
 #[derive(Default)]
-struct Marks {
-    bundles: Vec<(u64, io::Result<Found>)>,
+struct Sightings {
+    bundles: Vec<(u64, io::Result<FoundBundle>)>,
     section_names: Vec<u64>,
     kpack_name: Option<String>,
     target_sets: BTreeSet<Rc<TargetSet>>,
 }
 
-impl Marks {
-    fn find(window: &mut Window) -> io::Result<Marks> {
-        let mut marks = Marks::default();
+impl Sightings {
+    fn find(window: &mut Window) -> io::Result<Sightings> {
+        let mut sightings = Sightings::default();
         let mut count = 0;
         while window.position() < window.size() {
             let start = window.position();
-            // The overlap catches a mark that lies across two chunks.
+            // The overlap catches magic bytes that lie across two chunks.
             let chunk = window.peek(CHUNK_BYTES + bundle::PLAIN_MAGIC.len())?;
-            let mut seen: Vec<(usize, Mark)> = Vec::new();
-            for (finder, mark) in FINDERS.iter() {
-                seen.extend(finder.find_iter(chunk).filter(|at| *at < CHUNK_BYTES).map(|at| (at, *mark)));
+            let mut seen: Vec<(usize, Magic)> = Vec::new();
+            for (finder, magic) in FINDERS.iter() {
+                seen.extend(finder.find_iter(chunk).filter(|at| *at < CHUNK_BYTES).map(|at| (at, *magic)));
             }
             seen.sort_unstable();
             count += seen.len();
-            for (at, mark) in seen {
-                if count > MAX_MARKS || marks.target_sets.len() > MAX_TARGET_SETS {
-                    let limits = format!("{MAX_MARKS} bundles or {MAX_TARGET_SETS} sets of targets");
+            for (at, magic) in seen {
+                if count > MAX_SIGHTINGS || sightings.target_sets.len() > MAX_TARGET_SETS {
+                    let limits = format!("{MAX_SIGHTINGS} bundles or {MAX_TARGET_SETS} sets of targets");
                     return Err(invalid(format!("oversized: it has more than {limits}")));
                 }
                 if start + at as u64 >= window.position() {
                     window.skip_to(start + at as u64)?;
-                    marks.note(mark, window)?;
+                    sightings.note(magic, window)?;
                 }
             }
             window.skip_to(start + CHUNK_BYTES as u64)?;
         }
-        Ok(marks)
+        Ok(sightings)
     }
 
-    fn note(&mut self, mark: Mark, window: &mut Window) -> io::Result<()> {
+    fn note(&mut self, magic: Magic, window: &mut Window) -> io::Result<()> {
         let offset = window.position();
-        match mark {
-            Mark::SectionName => self.section_names.push(offset),
-            Mark::KpackName => {
+        match magic {
+            Magic::SectionName => self.section_names.push(offset),
+            Magic::KpackName => {
                 self.kpack_name =
                     kpack::reference(window.peek(kpack::MAX_NAME_BYTES)?).or(self.kpack_name.take());
             }
-            Mark::Bundle => {
+            Magic::Bundle => {
                 let available = window.size() - offset;
                 let found = bundle::parse(window.peek(bundle::LOOK_AHEAD)?, available)
-                    .map(|bundle| Found::of(bundle, &mut self.target_sets));
+                    .map(|bundle| FoundBundle::of(bundle, &mut self.target_sets));
                 window.skip_to(offset + found.as_ref().ok().and_then(|found| found.length).unwrap_or(0))?;
                 self.bundles.push((offset, found));
             }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use super::binary::{self, Contents};
 use super::window::Window;
-use super::{Format, Library, Scan, TargetSet, invalid, names};
+use super::{Format, Library, Scan, TargetSet, file_names, invalid};
 use crate::domain::knowledge::targets::Targets;
 
 /// A rough bound on the memory that the findings take. All of ROCm needs a few megabytes.
@@ -38,7 +38,7 @@ impl<'a> Collector<'a> {
     /// Adds a file whose name tells its target, and says whether it was one.
     pub fn add_by_name(&mut self, path: &str) -> io::Result<bool> {
         let whole = format!("{}{path}", self.root);
-        let Some(named) = names::recognize(&whole) else { return Ok(false) };
+        let Some(named) = file_names::recognize(&whole) else { return Ok(false) };
         let folder = named.folder.get(self.root.len()..).filter(|folder| !folder.is_empty()).unwrap_or(".");
         if self.named.entry((folder.to_owned(), named.format)).or_default().insert(named.target) {
             self.spend(BYTES_PER_LIBRARY + folder.len())?;

@@ -118,5 +118,5 @@ fn mutated_names() {
         "db/gfx1030_36.db.txt",
         "oclc_isa_version_10-3-generic.bc",
     ];
-    fuzz(&seeds.map(Vec::from), |bytes| names::recognize(&String::from_utf8_lossy(bytes)).is_some());
+    fuzz(&seeds.map(Vec::from), |bytes| file_names::recognize(&String::from_utf8_lossy(bytes)).is_some());
 }

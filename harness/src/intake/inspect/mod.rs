@@ -6,10 +6,10 @@ mod bundle;
 mod collect;
 mod elf;
 pub mod environment;
+mod file_names;
 #[cfg(test)]
 mod fuzz;
 mod kpack;
-mod names;
 #[cfg(test)]
 mod samples;
 pub mod support;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::claims::{Claims, Subject, Trust};
 use super::paste::{Line, Paste};
-use super::{known, prose};
+use super::{allowlist, prose};
 use crate::util::secrets;
 
 pub fn read(paste: &Paste, claims: &mut Claims) {
@@ -54,9 +54,9 @@ fn variables(line: &Line, claims: &mut Claims) {
             sign if sign.contains(']') => true,
             // In a list of `NAME:VALUE`, the name that follows an empty value.
             _ if regex!(r"^[A-Z_]{3,}:").is_match(value) => false,
-            _ => known::is_harmless(name, value) && value.contains(|c: char| c.is_ascii_digit()),
+            _ => allowlist::is_harmless(name, value) && value.contains(|c: char| c.is_ascii_digit()),
         };
-        if is_set && known::is_relevant_variable(name) && !secrets::is_secret_name(name) {
+        if is_set && allowlist::is_relevant_variable(name) && !secrets::is_secret_name(name) {
             let trust = match () {
                 () if is_command => Trust::Stated,
                 () if prose::is_cure(text, at) => Trust::Worked,
@@ -80,7 +80,7 @@ fn installs(line: &Line, claims: &mut Claims) {
             continue;
         }
         let name = word.split(['=', '<', '>', '[', '~']).next().unwrap_or_default();
-        match (known::package(name), word.split_once("==")) {
+        match (allowlist::package(name), word.split_once("==")) {
             (Some(name), Some((_, version))) => claims.package(name, version, Trust::Mentioned, line),
             (Some(_), None) => {}
             (None, _) => claims.other_packages.push((Trust::Stated, word.to_owned())),

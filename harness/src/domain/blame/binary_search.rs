@@ -1,4 +1,4 @@
-//! Binary search along one axis, stepping round the values that cannot be judged.
+//! Binary search along one axis, which tries a neighbour of a value that cannot be judged.
 
 use std::cmp::Reverse;
 
