@@ -93,7 +93,9 @@ pub fn of_step(step: &str, ending: &Ending, output: &str) -> Fault {
         Fault::Surroundings(format!("the set-up step `{step}` was stopped: {}", ending.describe()))
     } else if says_any(output, &OF_SURROUNDINGS) {
         let last_line = output.lines().last().unwrap_or_default();
-        Fault::Surroundings(format!("the set-up step `{step}` met a fault: {last_line}"))
+        Fault::Surroundings(format!(
+            "the set-up step `{step}` failed because of the host or the network: {last_line}"
+        ))
     } else {
         Fault::Software(Some(Kind::SETUP_FAILED))
     }

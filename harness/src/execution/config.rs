@@ -102,33 +102,3 @@ impl Files for Disk {
         rocm_setup(true).map(drop)
     }
 }
-
-// Shorthands for callers.
-
-impl Targets {
-    pub fn load() -> Result<Targets, BadInput> {
-        targets()
-    }
-}
-
-impl Workarounds {
-    pub fn load() -> Result<Workarounds, BadInput> {
-        workarounds()
-    }
-}
-
-impl Rules {
-    pub fn load(extra_files: &[PathBuf]) -> Result<Rules, BadInput> {
-        rules(extra_files)
-    }
-}
-
-impl Matrix {
-    pub fn load(path: &Path, lookup: &dyn Lookup) -> anyhow::Result<Matrix> {
-        matrix(path, lookup)
-    }
-
-    pub fn from_text(path: &Path, text: &str, lookup: &dyn Lookup) -> anyhow::Result<Matrix> {
-        matrix_from_text(path, text, lookup)
-    }
-}

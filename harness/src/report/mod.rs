@@ -38,12 +38,14 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::domain::diagnosis::Rules;
-use crate::domain::knowledge::targets::Targets;
-use crate::domain::model::{History, RESULTS_SCHEMA, RunRecord};
 use causes::Cause;
 use folder::Folder;
 use grid::Grid;
+
+use crate::domain::diagnosis::Rules;
+use crate::domain::knowledge::targets::Targets;
+use crate::domain::model::{History, RESULTS_SCHEMA, RunRecord};
+use crate::execution::config;
 pub use install::Recipe;
 pub use scrub::Scrubber;
 pub use searches::search_summary;
@@ -116,7 +118,7 @@ fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>>
         input.history.signatures.iter().map(|known| scrubber.text(known).into()).collect();
     let failures = failures::failures(&report, input.history, &signatures);
     // Reading the table takes time that a run with no GPU cell need not spend.
-    let targets = record.cells.iter().any(|cell| cell.wants_gpu()).then(Targets::load).transpose()?;
+    let targets = record.cells.iter().any(|cell| cell.wants_gpu()).then(config::targets).transpose()?;
     let targets = targets.as_ref().map_or(&[][..], Targets::all);
     let answers = answers::answers(&report, &failures, targets);
     feed::write(&report, &answers, &failures, folder)?;

@@ -8,6 +8,7 @@ use crate::domain::matrix::{Matrix, Point};
 use crate::domain::model::Shard;
 use crate::domain::plan;
 use crate::domain::plan::shard::Part;
+use crate::execution::config;
 use crate::util::error::BadInput;
 use crate::workflow::lock::{Answers, Asking, Lock, Places};
 use crate::workflow::runner::Request;
@@ -68,7 +69,7 @@ impl CellOptions {
     pub fn load(&self, path: &Path, world: &World) -> Result<Cells> {
         let (lock, places) = (self.lock.as_deref().map(Lock::read).transpose()?, Places::of_matrix(path));
         let asking = Asking::new(world, lock.as_ref(), &places);
-        let matrix = Matrix::load(path, &asking)?;
+        let matrix = config::matrix(path, &asking)?;
         let answers = asking.into_answers();
         let plan = self.selection.points(&matrix)?;
         let positions =

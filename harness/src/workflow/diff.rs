@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::domain::change::{Diff, Nights};
+use crate::domain::change::{Diff, EarlierRuns};
 use crate::domain::exit::Exit;
 use crate::domain::model::RunRecord;
 use crate::report::news;
@@ -28,7 +28,7 @@ pub fn compare(options: &Options, listener: &dyn Listener) -> Result<(Diff, Exit
         Some((old, new)) => named(old, new, &options.store, listener)?,
         None => newest(&options.store)?,
     };
-    let diff = Nights::new(&earlier).compare(&record);
+    let diff = EarlierRuns::new(&earlier).compare(&record);
     Ok((news::masked(&diff, &record, options.publish)?, FailOn::judge(&options.fail_on, &record, &diff)))
 }
 

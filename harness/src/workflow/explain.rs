@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use crate::domain::diagnosis::{Diagnosis, Excerpt, Rules};
+use crate::execution::config;
 use crate::util::error::BadInput;
 use crate::util::input;
 
@@ -14,7 +15,7 @@ const MAX_LOG_BYTES: u64 = 2 << 30;
 
 /// The built-in rules, outranked by those in `files`.
 pub fn rules(files: &[PathBuf]) -> anyhow::Result<Rules> {
-    Ok(Rules::load(files)?)
+    Ok(config::rules(files)?)
 }
 
 /// `-` is standard input.

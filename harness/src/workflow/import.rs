@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use pep440_rs::Version;
 
-use crate::domain::diagnosis::Rules;
 use crate::domain::knowledge::targets::Targets;
-use crate::domain::matrix::{Axis, Lookup, Matrix, Point};
+use crate::domain::matrix::{Axis, Lookup, Point};
 use crate::domain::names::Target;
 use crate::domain::plan;
 use crate::domain::spec::{Index, Install};
+use crate::execution::config;
 use crate::intake::import::{Draft, Report};
 use crate::store::{Entry, Purpose, Store};
 use crate::util::error::BadInput;
@@ -33,7 +33,7 @@ pub struct Options {
 }
 
 pub fn import(options: &Options, listener: &dyn Listener) -> anyhow::Result<(Report, Draft)> {
-    let (targets, rules) = (Targets::load()?, Rules::load(&options.rules)?);
+    let (targets, rules) = (config::targets()?, config::rules(&options.rules)?);
     let report = Report::read(&read_report(&options.file)?, &targets, &rules)?;
     if report.is_empty() {
         listener.warn("no GPU, version or failure was recognised in this report");
@@ -68,7 +68,7 @@ impl Lookup for NoWorld {
 }
 
 fn keep_result(report: &Report, draft: &Draft, store: &Path, listener: &dyn Listener) -> anyhow::Result<()> {
-    let matrix = Matrix::from_text(Path::new("matrix.toml"), &draft.toml, &NoWorld)?;
+    let matrix = config::matrix_from_text(Path::new("matrix.toml"), &draft.toml, &NoWorld)?;
     let reporters = |axis: &Axis| {
         let label = draft.reported_cell.get(axis.name.as_str());
         let found = axis.values.iter().position(|value| Some(&value.label) == label);

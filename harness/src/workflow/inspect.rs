@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::domain::knowledge::targets::{Targets, is_target_name};
 use crate::domain::spec::ImageSpec;
+use crate::execution::config;
 use crate::intake::inspect;
 use crate::intake::inspect::environment::{EnvironmentScanner, sought_target};
 use crate::intake::inspect::{Scan, Support, TargetId};
@@ -33,7 +34,7 @@ pub fn scan(
     engine: EngineOptions,
     listener: &dyn Listener,
 ) -> Result<(Scan, Option<Support>)> {
-    let table = Targets::load()?;
+    let table = config::targets()?;
     let mut target = target.map(|text| parse_target(text, &table)).transpose()?;
     let scan = match subject {
         Subject::Path(path) => inspect::scan_path(&path, &table)?,

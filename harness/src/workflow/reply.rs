@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use crate::domain::diagnosis::Rules;
+use crate::execution::config;
 use crate::report;
 use crate::store::Purpose;
 use crate::workflow::report::StoredRun;
@@ -16,5 +16,5 @@ pub fn markdown(run: &StoredRun) -> Result<String> {
     // The same search, repeated, is told once.
     let mut told = HashSet::new();
     record.searches.retain(|search| told.insert((search.cell.clone(), search.answer.clone())));
-    report::public_reply(&*store.with_reported(&record)?, &Rules::load(&[])?)
+    report::public_reply(&*store.with_reported(&record)?, &config::rules(&[])?)
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::domain::diagnosis::Rules;
 use crate::domain::model::RunRecord;
+use crate::execution::config;
 use crate::report;
 use crate::store::{Purpose, Run, Store};
 use crate::util::error::BadInput;
@@ -33,7 +34,7 @@ pub struct StoredRun {
 pub fn of_stored_run(run: &StoredRun, options: &ReportOptions) -> Result<WrittenReport> {
     let (store, run) = run.find(&[Purpose::Run, Purpose::Search])?;
     options.check()?;
-    options.write(&store, &run, &store.load(&run)?, &Rules::load(&[])?)
+    options.write(&store, &run, &store.load(&run)?, &config::rules(&[])?)
 }
 
 impl ReportOptions {

@@ -10,6 +10,7 @@ use crate::domain::matrix::Matrix;
 use crate::domain::model::RunInfo;
 use crate::domain::plan;
 use crate::domain::spec::Program;
+use crate::execution::config;
 use crate::execution::scheduler::Scheduler;
 use crate::store::Store;
 use crate::util::error::BadInput;
@@ -54,7 +55,7 @@ impl<'a> Session<'a> {
             .hint(hint)
             .into());
         }
-        let (rules, store) = (Rules::load(&[])?, Store::open(store)?);
+        let (rules, store) = (config::rules(&[])?, Store::open(store)?);
         tracing::info!("opened the store {}", store.dir().display());
         interrupt::listen()?;
         let secrets = world.secrets(matrix.secrets.clone());

@@ -82,20 +82,20 @@ pub struct Moved {
 
 /// A result, with the run that holds its host and environment.
 #[derive(Clone, Copy)]
-pub struct Seen<'a> {
+pub struct ResultInRun<'a> {
     pub result: &'a CellResult,
     pub record: &'a RunRecord,
 }
 
 /// The earlier runs, newest first. Only the first need be whole.
-pub struct Nights<'a> {
+pub struct EarlierRuns<'a> {
     last: Option<&'a RunRecord>,
-    by_cell: HashMap<&'a str, Vec<Seen<'a>>>,
+    by_cell: HashMap<&'a str, Vec<ResultInRun<'a>>>,
 }
 
-impl<'a> Seen<'a> {
+impl<'a> ResultInRun<'a> {
     pub fn circumstances(self) -> Circumstances<'a> {
-        let Seen { result, record } = self;
+        let ResultInRun { result, record } = self;
         Circumstances { result, environment: record.environment_of(result), host: record.host_of(result) }
     }
 
@@ -104,24 +104,24 @@ impl<'a> Seen<'a> {
     }
 }
 
-impl<'a> Nights<'a> {
-    pub fn new(records: &'a [RunRecord]) -> Nights<'a> {
-        let mut by_cell: HashMap<&str, Vec<Seen>> = HashMap::new();
+impl<'a> EarlierRuns<'a> {
+    pub fn new(records: &'a [RunRecord]) -> EarlierRuns<'a> {
+        let mut by_cell: HashMap<&str, Vec<ResultInRun>> = HashMap::new();
         for record in records {
             for result in &record.cells {
-                by_cell.entry(&result.id).or_default().push(Seen { result, record });
+                by_cell.entry(&result.id).or_default().push(ResultInRun { result, record });
             }
         }
-        Nights { last: records.first(), by_cell }
+        EarlierRuns { last: records.first(), by_cell }
     }
 
-    fn of(&self, cell: &str) -> impl Iterator<Item = Seen<'a>> + Clone {
+    fn of(&self, cell: &str) -> impl Iterator<Item = ResultInRun<'a>> + Clone {
         self.by_cell.get(cell).into_iter().flatten().copied()
     }
 
     /// The cell on the last night that had a say. Of several hosts, the same one; failing that,
     /// one that agrees, so that hosts which always disagreed are no news.
-    pub fn baseline(&self, now: Seen) -> Option<Seen<'a>> {
+    pub fn baseline(&self, now: ResultInRun) -> Option<ResultInRun<'a>> {
         let says = self.of(&now.result.id).filter(|old| old.result.is_baseline_for(now.result));
         let night = says.clone().next()?.record;
         says.filter(|old| std::ptr::eq(old.record, night)).max_by_key(|old| {
@@ -132,7 +132,7 @@ impl<'a> Nights<'a> {
     }
 
     /// The cell's results in the newest of the runs.
-    fn last_of(&self, cell: &str) -> impl Iterator<Item = Seen<'a>> {
+    fn last_of(&self, cell: &str) -> impl Iterator<Item = ResultInRun<'a>> {
         self.of(cell).filter(|old| self.last.is_some_and(|last| std::ptr::eq(last, old.record)))
     }
 
@@ -146,7 +146,7 @@ impl<'a> Nights<'a> {
         };
         let mut moves: BTreeMap<Move, usize> = BTreeMap::new();
         for result in &record.cells {
-            let now = Seen { result, record };
+            let now = ResultInRun { result, record };
             if result.verdict != Verdict::Flaky && !result.is_firm() {
                 if let Some(old) = self.last_of(&result.id).find(|old| old.result.says_something()) {
                     diff.unjudged.push(change(now, Some(old), Vec::new()));
@@ -179,7 +179,7 @@ impl<'a> Nights<'a> {
     }
 }
 
-fn change(Seen { result, record }: Seen, old: Option<Seen>, moved: Vec<Move>) -> Change {
+fn change(ResultInRun { result, record }: ResultInRun, old: Option<ResultInRun>, moved: Vec<Move>) -> Change {
     let search = record.searches.iter().rfind(|search| search.is_about(result));
     Change {
         id: result.id.clone(),

@@ -35,7 +35,7 @@ fn night(id: &str, verdicts: &str) -> RunRecord {
 /// Oldest first; the last is compared with the others.
 pub fn diff_of(mut records: Vec<RunRecord>) -> Diff {
     records.reverse();
-    Nights::new(&records[1..]).compare(&records[0])
+    EarlierRuns::new(&records[1..]).compare(&records[0])
 }
 
 pub fn diff(nights: &[&str]) -> Diff {

@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::{check_gpus_alone, check_machine, check_matrix, disk, indexes};
-use crate::domain::matrix::Matrix;
 use crate::domain::plan;
 use crate::domain::spec::CellSpec;
+use crate::execution::config;
 use crate::execution::runtime::docker::Pull;
 use crate::execution::runtime::local::cache_dir;
 use crate::execution::scheduler::Gpus;
@@ -78,7 +78,7 @@ pub fn check_all(
 }
 
 fn cells_of(path: &Path, world: &World) -> Result<(Vec<CellSpec>, Secrets)> {
-    let matrix = Matrix::load(path, world)?;
+    let matrix = config::matrix(path, world)?;
     let all = matrix.condition(&[])?;
     let points = match plan::product_size(&matrix) > MAX_CELLS {
         true => plan::sample(&matrix, &all, 1)?,

@@ -8,10 +8,10 @@ use rayon::prelude::*;
 
 use super::{Asking, Lock, Places};
 use crate::domain::exit::Exit;
-use crate::domain::matrix::Matrix;
 use crate::domain::model::{Environment, Unresolved};
 use crate::domain::plan;
 use crate::domain::spec::CellSpec;
+use crate::execution::config;
 use crate::execution::runtime::Unsuitable;
 use crate::util::digest::digest;
 use crate::util::error::BadInput;
@@ -35,7 +35,7 @@ pub fn resolve(options: &Options, listener: &dyn Listener) -> Result<Exit> {
     }
     let (world, places) = (World::new(&options.engine, listener), Places::of_matrix(&options.matrix));
     let asking = Asking::new(&world, None, &places);
-    let matrix = Matrix::load(&options.matrix, &asking)?;
+    let matrix = config::matrix(&options.matrix, &asking)?;
     let mut lock = Lock::new(&matrix.name, asking.into_answers());
     let cells: Vec<CellSpec> =
         options.selection.points(&matrix)?.iter().map(|point| plan::spec(&matrix, point)).collect();

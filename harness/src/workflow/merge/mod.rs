@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::domain::diagnosis::Rules;
 use crate::domain::model::RunRecord;
+use crate::execution::config;
 use crate::store::{Purpose, Run, Store};
 use crate::util::digest::digest;
 use crate::util::error::BadInput;
@@ -116,7 +116,7 @@ pub fn merge(
     listener: &dyn Listener,
 ) -> Result<WrittenReport> {
     let outputs = read_all(folders)?;
-    let rules = Rules::load(&[])?;
+    let rules = config::rules(&[])?;
     report.check()?;
     let store = Store::open(store)?;
     let (run, change) = into_store(outputs, &store)?;

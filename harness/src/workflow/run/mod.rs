@@ -14,7 +14,7 @@ use std::sync::Arc;
 use self::status::Requirement;
 use anyhow::Result;
 
-use crate::domain::change::{Diff, Nights};
+use crate::domain::change::{Diff, EarlierRuns};
 use crate::domain::exit::Exit;
 use crate::domain::model::RunRecord;
 use crate::domain::spec::CellSpec;
@@ -88,7 +88,7 @@ pub fn run(
     let record = session.store.load(&run)?;
     show_report(&options.report.write(&session.store, &run, &record, &session.rules)?)?;
     keep_lock(options, &cells, &specs, &session, &run, &record)?;
-    let diff = Nights::new(&session.store.nights_before(&run, &record)?).compare(&record);
+    let diff = EarlierRuns::new(&session.store.nights_before(&run, &record)?).compare(&record);
     let shown = news::masked(&diff, &record, options.report.publish)?;
     if diff.old_run.is_some() {
         listener.hear(Event::Compared(&shown));

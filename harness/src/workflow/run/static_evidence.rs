@@ -2,9 +2,9 @@
 
 use anyhow::{Result, anyhow};
 
-use crate::domain::knowledge::targets::Targets;
 use crate::domain::model::{CellResult, Evidence, Verdict};
 use crate::domain::names::Target;
+use crate::execution::config;
 use crate::intake::inspect::environment::{EnvironmentScanner, static_support};
 use crate::store::Run;
 use crate::util::interrupt;
@@ -32,7 +32,7 @@ pub fn add(session: &Session, world: &World, run: &Run, requests: &[Request]) ->
     if skipped.is_empty() || interrupt::requested() {
         return Ok(());
     }
-    let (table, machine) = (Targets::load()?, world.machine(&session.secrets));
+    let (table, machine) = (config::targets()?, world.machine(&session.secrets));
     let mut scanner = EnvironmentScanner::new(&table);
     let say = |step: &str| session.listener.note(session.secrets.redact(step));
     for (mut result, Request { cell, locked, .. }) in skipped {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::after_run::MAX_SEARCHES;
 use super::regression::regression;
 use super::{Searcher, Side};
-use crate::domain::change::{Nights, Seen};
+use crate::domain::change::{EarlierRuns, ResultInRun};
 use crate::domain::difference::{self, Move};
 use crate::domain::matrix::Point;
 use crate::domain::model::{CellResult, RunRecord, Search, Verdict};
@@ -59,9 +59,9 @@ pub fn explain(searcher: &Searcher, run: &Run) -> Result<Explained> {
 /// The regressions that have packages to compare, and no search yet.
 fn find(searcher: &Searcher, run: &Run, record: &RunRecord) -> Result<Vec<Regressed>> {
     let earlier = searcher.runner.store.nights_before(run, record)?;
-    let nights = Nights::new(&earlier);
+    let nights = EarlierRuns::new(&earlier);
     let regressed = |result: &CellResult| {
-        let now = Seen { result, record };
+        let now = ResultInRun { result, record };
         let old = nights.baseline(now).filter(|old| old.result.is_good())?;
         Some(Regressed {
             cell: searcher.matrix.point_named(&result.axes)?,

@@ -8,11 +8,11 @@ use super::Searcher;
 use super::after_run::explain_run;
 use super::named_cell::named_cell;
 use crate::domain::exit::Exit;
-use crate::domain::knowledge::workarounds::Workarounds;
 use crate::domain::matrix::{Matrix, Point};
 use crate::domain::model::Search;
 use crate::domain::names::CellId;
 use crate::domain::plan;
+use crate::execution::config;
 use crate::store::{Purpose, Run};
 use crate::util::digest::digest;
 use crate::util::error::BadInput;
@@ -48,7 +48,7 @@ pub fn bisect(
     show_answer: impl FnOnce(&Search) -> Result<()>,
 ) -> Result<Ended> {
     let world = World::new(&options.engine, listener);
-    let matrix = Matrix::load(&options.matrix, &world)?;
+    let matrix = config::matrix(&options.matrix, &world)?;
     let bad = options.bad_cell(&matrix)?;
     let good = (!good.is_empty()).then(|| named_cell(&matrix, "--good", good, Some(&bad))).transpose()?;
     if good.as_ref() == Some(&bad) {
@@ -68,8 +68,8 @@ pub fn fix(
     show_answer: impl FnOnce(&Search) -> Result<()>,
 ) -> Result<Ended> {
     let world = World::new(&options.engine, listener);
-    let matrix = Matrix::load(&options.matrix, &world)?;
-    let (bad, workarounds) = (options.bad_cell(&matrix)?, Workarounds::load()?);
+    let matrix = config::matrix(&options.matrix, &world)?;
+    let (bad, workarounds) = (options.bad_cell(&matrix)?, config::workarounds()?);
     options
         .answer(&matrix, &world, "fix", show_answer, |searcher| super::fix::fix(searcher, &bad, &workarounds))
 }

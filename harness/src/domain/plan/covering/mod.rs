@@ -25,7 +25,7 @@ type Row = Vec<usize>;
 pub enum TooLarge {
     #[error("strength {strength} means covering more than the limit of {MAX_TUPLES} combinations of values")]
     Tuples { strength: usize },
-    #[error("the exclusions are too entangled to work out which combinations of values they allow")]
+    #[error("the [[exclude]] rules overlap too much to work out which combinations of values they allow")]
     Exclusions,
 }
 
