@@ -36,8 +36,10 @@ pub fn write_file(root: &Path, name: impl AsRef<Path>, content: &str) {
 pub fn write_device(root: &Path, name: impl AsRef<Path>) {
     let path = prepare(root, name);
     if mknodat(CWD, &path, FileType::CharacterDevice, Mode::from_raw_mode(0o666), makedev(1, 3)).is_err() {
-        std::os::unix::fs::symlink("/dev/null", path).unwrap();
+        return std::os::unix::fs::symlink("/dev/null", path).unwrap();
     }
+    // The umask has narrowed the mode, and a cell that may not open its GPU is an error.
+    std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap();
 }
 
 fn prepare(root: &Path, name: impl AsRef<Path>) -> PathBuf {
