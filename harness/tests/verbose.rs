@@ -2,7 +2,7 @@
 
 use crate::support::{Project, Ran};
 
-const PROBE: &str = "[probes.p]\ncommand = 'true'\n";
+const PROBE: &str = "[probes.p]\ncommand = ['true']\n";
 
 fn logged(ran: &Ran, level: &str) -> String {
     let is_at_level = |line: &&str| line.split_whitespace().nth(1) == Some(level);
