@@ -26,7 +26,7 @@ fn each_flag_logs_more_and_only_on_stderr() {
 #[test]
 fn credentials_are_masked_by_shape_and_by_value() {
     let project = Project::new();
-    project.write("m.toml", format!("[env]\nMY_TOKEN = 'hunter2-known'\n{PROBE}"));
+    project.write("m.toml", format!("[axes.env]\nMY_TOKEN = ['hunter2-known']\n{PROBE}"));
     // Nothing but the log's own masking looks at a folder's name.
     let folders = "--store hunter2-store/ghp_abcdefghijklmnopqrstuvwxyz --out hunter2-known";
     let ran = project.run(&format!("run m.toml --engine local -vv {folders}")).exits(0);
