@@ -75,7 +75,7 @@ impl CellOptions {
         let positions =
             self.shard.map_or_else(|| (0..plan.len()).collect(), |part| part.positions(&matrix, &plan));
         let shard = self.shard.map(|part| part.describe(&matrix, &plan));
-        tracing::info!("loaded {}: {} cells chosen", path.display(), positions.len());
+        tracing::info!("loaded {}; cells chosen: {}", path.display(), positions.len());
         let cells = Cells { matrix, plan, positions, shard, lock, answers, places };
         for warning in cells.matrix.override_warnings(&cells.points()) {
             world.listener.warn(warning);
