@@ -212,9 +212,8 @@ def say(answer: object) -> None:
     print(json.dumps(answer), flush=True)
 
 
-def main() -> None:
-    request = json.loads(sys.stdin.readline())
-    root = request["cache"]
+def main(*, cache: str, max_bytes: int, dry_run: bool, current_tools: list[str]) -> None:
+    root = cache
     notes = children(os.path.join(root, "images"))
     say([os.path.basename(note) for note in notes])
     sizes = json.loads(sys.stdin.readline())
@@ -223,8 +222,8 @@ def main() -> None:
         return say({"before": 0, "after": 0, "removed": [], "in_use": False})
     fcntl.flock(os.open(os.path.join(root, "locks", "gc"), os.O_RDWR | os.O_CREAT, 0o644), fcntl.LOCK_EX)
     os.makedirs(os.path.join(root, "uv"), exist_ok=True)
-    trash = None if request["dry_run"] else os.path.join(root, "gfxmatrix-trash")
-    survey = Survey(root, request["current_tools"])
+    trash = None if dry_run else os.path.join(root, "gfxmatrix-trash")
+    survey = Survey(root, current_tools)
     for note in filter(os.path.exists, notes):
         if os.path.basename(note) in sizes:
             survey.add_image(note, sizes[os.path.basename(note)])
@@ -232,7 +231,7 @@ def main() -> None:
             os.unlink(note)
     if trash:
         os.makedirs(trash, exist_ok=True)
-    outcome = free(survey, request["max_bytes"], trash)
+    outcome = free(survey, max_bytes, trash)
     if trash:
         for lock in children(survey.locks) if survey.idle else []:
             if lock.endswith((".use", ".build", ".compile")):
@@ -242,4 +241,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(**json.loads(sys.stdin.readline()))

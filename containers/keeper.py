@@ -14,6 +14,7 @@ import os
 import signal
 import stat
 import sys
+from typing import Callable
 
 ROOT = "/host"
 MAX_FILE_BYTES = 1 << 20
@@ -85,27 +86,32 @@ def release(held: list[int]) -> None:
         os.close(held.pop())
 
 
-def main() -> None:
-    os.umask(0)
-    start = json.loads(sys.stdin.readline())
-    print(json.dumps(snapshot(start["patterns"])), flush=True)
+def serve(*, patterns: list[str], parents: list[str], folder: str, silence: int) -> None:
     leases: dict[str, list[int]] = {}
-    signal.alarm(start["silence"])
+
+    def acquire(*, lease: str, minors: list[int], slots: int) -> None:
+        held: list[int] = []
+        opened = open_folder(parents, folder)
+        won = all(take(opened, minor, slots, held) for minor in sorted(set(minors)))
+        os.close(opened)
+        if won:
+            leases[lease] = held
+        else:
+            release(held)
+        print(json.dumps(won), flush=True)
+
+    handlers: dict[str, Callable[..., None]] = {
+        "acquire": acquire,
+        "release": lambda lease: release(leases.pop(lease, [])),
+        "heartbeat": lambda: None,
+    }
+    os.umask(0)
+    print(json.dumps(snapshot(patterns)), flush=True)
+    signal.alarm(silence)
     for line in sys.stdin:
-        signal.alarm(start["silence"])
-        request = json.loads(line)
-        if "release" in request:
-            release(leases.pop(request["release"], []))
-        elif "take" in request:
-            held: list[int] = []
-            folder = open_folder(start["parents"], start["folder"])
-            won = all(take(folder, minor, request["slots"], held) for minor in sorted(set(request["minors"])))
-            os.close(folder)
-            if won:
-                leases[request["take"]] = held
-            else:
-                release(held)
-            print(json.dumps(won), flush=True)
+        signal.alarm(silence)
+        message = json.loads(line)
+        handlers[message.pop("kind")](**message)
 
 
-main()
+serve(**json.loads(sys.stdin.readline()))

@@ -6,7 +6,7 @@ import os
 import sys
 
 request = json.loads(sys.stdin.buffer.readline())
-tools = request["tools"]
+tools, files = request.pop("tools"), request.pop("files")
 os.umask(0o022)
 # Held by every run from its first step, so that whoever frees disk can tell that one is in progress.
 locks = os.path.join(request["cache"], "locks")
@@ -20,7 +20,7 @@ if not os.path.isdir(tools):
     draft = tempfile.mkdtemp(dir=os.path.dirname(tools), prefix=".")
     os.chmod(draft, 0o755)
     try:
-        for name, text in request["files"].items():
+        for name, text in files.items():
             os.makedirs(os.path.dirname(os.path.join(draft, name)), exist_ok=True)
             with open(os.path.join(draft, name), "w", encoding="utf-8") as file:
                 file.write(text)

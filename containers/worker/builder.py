@@ -1,8 +1,8 @@
 """Serves the harness for one image: runs uv, receives files and builds environments.
 
-Requests and answers are JSON lines on stdin and stdout, matched by `id`. Before it answers `resolve`,
-the builder asks the harness for what uv wants from the indexes. When stdin closes the harness is gone,
-and everything started here is killed.
+Requests and answers are JSON lines on stdin and stdout, matched by `request_id`. Their types are in
+the harness's protocol/builder.rs. Before it answers `resolve`, the builder asks the harness for what uv
+wants from the indexes. When stdin closes the harness is gone, and everything started here is killed.
 """
 
 from __future__ import annotations
@@ -30,19 +30,29 @@ from uv_tool import Uv
 
 
 class Builder:
-    def __init__(self, start: dict[str, Any], scratch: str) -> None:
-        self.cache = Cache(start["cache"])
-        for image in start["images"]:
+    def __init__(
+        self,
+        scratch: str,
+        *,
+        cache: str,
+        images: list[str],
+        env: dict[str, str],
+        certificates: str,
+        netrc: str | None,
+    ) -> None:
+        self.cache = Cache(cache)
+        for image in images:
             self.cache.use_image(image)
-        self.uv = Uv(self.cache, scratch, start["env"], start["certificates"], start["netrc"])
+        self.uv = Uv(self.cache, scratch, env, certificates, netrc)
         environments = Environments(self.cache, self.uv)
         resolver = Resolver(self.cache, self.uv)
         self.operations: dict[str, Callable[..., object]] = {
             "python": self.python,
-            "uv": self.uv.run,
+            "uv": lambda argv, files, seconds: self.uv.run(argv, files, seconds),
             "resolve": resolver.resolve,
             "download": resolver.download,
             "missing": lambda paths: [path for path in paths if not os.path.exists(path)],
+            "put": functools.partial(uploads.put, sys.stdin.buffer),
             "link_tree": uploads.link_tree,
             "ready": environments.ready,
             "install": environments.install,
@@ -62,18 +72,35 @@ class Builder:
         script = os.path.join(os.path.dirname(__file__), "interpreter.py")
         return json.loads(subprocess.check_output([executable, "-I", script], stdin=subprocess.DEVNULL))
 
+    def take_call(self, *, request_id: int, operation: str, arguments: dict[str, Any]) -> None:
+        function = self.operations[operation]
+        if operation == "resolve":
+            function = functools.partial(function, functools.partial(self.ask, request_id))
+        if operation == "put":
+            # The file's bytes follow its request, so no other line may be read meanwhile.
+            self.answer(request_id, function, arguments)
+        else:
+            threading.Thread(target=self.answer, args=(request_id, function, arguments), daemon=True).start()
+
+    def take_reply(self, *, number: int, reply: dict[str, Any]) -> None:
+        self.replies.pop(number).put(reply)
+
     def answer(self, request_id: int, operation: Callable[..., object], arguments: dict[str, Any]) -> None:
         try:
-            answer = {"id": request_id, "ok": operation(**arguments)}
+            answer = {"kind": "answer", "request_id": request_id, "answer": operation(**arguments)}
         except Exception as error:
-            answer = {"id": request_id, "error": f"{type(error).__name__}: {error}"}
+            answer = {
+                "kind": "error",
+                "request_id": request_id,
+                "message": f"{type(error).__name__}: {error}",
+            }
         self.send(answer)
 
     def ask(self, request_id: int, question: dict[str, Any]) -> dict[str, Any]:
         """Asks whoever made a request, and waits for the reply."""
         number = next(self.question_numbers)
         reply = self.replies[number] = queue.SimpleQueue()
-        self.send({"id": request_id, "number": number, "question": question})
+        self.send({"kind": "question", "request_id": request_id, "number": number, "question": question})
         return reply.get()
 
     def send(self, message: object) -> None:
@@ -97,22 +124,14 @@ def serve(start: dict[str, Any]) -> None:
     process_tree.adopt_orphans()
     scratch = tempfile.mkdtemp(prefix="gfxmatrix-")
     try:
-        builder = Builder(start, scratch)
+        builder = Builder(scratch, **start)
+        handlers: dict[str, Callable[..., None]] = {"call": builder.take_call, "reply": builder.take_reply}
         builder.answer(0, builder.greeting, {})
         for line in sys.stdin.buffer:
             if not line.endswith(b"\n"):
                 break
-            request = json.loads(line)
-            if request["op"] == "put":
-                # The file's bytes follow its request, so no other line may be read meanwhile.
-                builder.answer(request["id"], uploads.put, {"source": sys.stdin.buffer, **request["args"]})
-            elif request["op"] == "reply":
-                builder.replies.pop(request["number"]).put(request["reply"])
-            else:
-                if request["op"] == "resolve":
-                    request["args"]["ask"] = functools.partial(builder.ask, request["id"])
-                job = (request["id"], builder.operations[request["op"]], request["args"])
-                threading.Thread(target=builder.answer, args=job, daemon=True).start()
+            message = json.loads(line)
+            handlers[message.pop("kind")](**message)
     except Exception as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
     finally:

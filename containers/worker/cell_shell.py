@@ -1,6 +1,6 @@
 """Runs a shell or command where a probe would run, and carries its streams.
 
-After the job's JSON line, each message in either direction is a letter, a 4-byte length and the
+After the request's JSON line, each message in either direction is a letter, a 4-byte length and the
 bytes. In: `i` input, `z` its end, `w` the window's size. Out: `o` stdout, `e` stderr, `x` the exit
 status. When stdin closes the harness is gone, and everything started here is killed.
 """
@@ -61,16 +61,21 @@ def _feed(messages: queue.Queue[tuple[bytes, bytes]], target: int) -> None:
 def _receive(messages: queue.Queue[tuple[bytes, bytes]]) -> None:
     while len(header := sys.stdin.buffer.read(HEADER.size)) == HEADER.size:
         kind, length = HEADER.unpack(header)
+        if kind not in (b"i", b"z", b"w"):
+            print(f"unknown frame {kind!r}", file=sys.stderr, flush=True)
+            break
         messages.put((kind, sys.stdin.buffer.read(length)))
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _start(job: dict[str, Any], env: dict[str, str]) -> tuple[subprocess.Popen[bytes], int, dict[int, bytes]]:
+def _start(
+    argv: list[str], window: list[int] | None, env: dict[str, str]
+) -> tuple[subprocess.Popen[bytes], int, dict[int, bytes]]:
     """The process, its input, and the letter of each of its outputs."""
-    argv = job["argv"] or ([bash, "--norc"] if (bash := shutil.which("bash")) else ["/bin/sh"])
-    if job["window"]:
+    argv = argv or ([bash, "--norc"] if (bash := shutil.which("bash")) else ["/bin/sh"])
+    if window:
         ours, theirs = os.openpty()
-        _resize(ours, *job["window"])
+        _resize(ours, *window)
         feed, outputs, streams = os.dup(ours), {ours: b"o"}, [theirs] * 3
     else:
         (stdin, feed), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
@@ -82,7 +87,7 @@ def _start(job: dict[str, Any], env: dict[str, str]) -> tuple[subprocess.Popen[b
         stdout=streams[1],
         stderr=streams[2],
         start_new_session=True,
-        preexec_fn=_take_terminal if job["window"] else None,
+        preexec_fn=_take_terminal if window else None,
     )
     for stream in set(streams):
         os.close(stream)
@@ -104,18 +109,18 @@ def _forward(outputs: dict[int, bytes], patience: float) -> bool:
     return bool(readable)
 
 
-def _run(job: dict[str, Any], scratch: str) -> int:
+def _run(task: supervise.Task, probe: str, window: list[int] | None, scratch: str) -> int:
     supervise.write_hosts()
-    supervise.enter_scratch(job, scratch)
-    env = supervise.probe_env(job, scratch)
+    supervise.enter_scratch(task, scratch)
+    env = supervise.probe_env(task, scratch)
     tools = os.path.join(scratch, "bin")
     os.mkdir(tools)
     with open(os.path.join(tools, "probe"), "w", encoding="utf-8") as file:
-        file.write(f'#!/bin/sh\ncd "${{0%/*}}/../work" && exec {job["probe"]} "$@"\n')
+        file.write(f'#!/bin/sh\ncd "${{0%/*}}/../work" && exec {probe} "$@"\n')
     os.chmod(file.name, 0o755)
     env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), tools])
     try:
-        process, feed, outputs = _start(job, env)
+        process, feed, outputs = _start(task.argv, window, env)
     except OSError as error:
         _send(b"e", f"cannot start {error.filename}: {error.strerror}\r\n".encode())
         return 127
@@ -131,15 +136,21 @@ def _run(job: dict[str, Any], scratch: str) -> int:
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
+def _read_request(
+    *, task: dict[str, Any], probe: str, window: list[int] | None
+) -> tuple[supervise.Task, str, list[int] | None]:
+    return supervise.Task(**task), probe, window
+
+
 def main() -> NoReturn:
     process_tree.adopt_orphans()
-    job = json.loads(sys.stdin.buffer.readline())
-    scratch = os.path.join(job["scratch"], f"gfxmatrix-{os.urandom(5).hex()}")
+    task, probe, window = _read_request(**json.loads(sys.stdin.buffer.readline()))
+    scratch = os.path.join(task.scratch, f"gfxmatrix-{os.urandom(5).hex()}")
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
     try:
         os.mkdir(scratch, 0o700)
-        status = _run(job, scratch)
+        status = _run(task, probe, window, scratch)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         _send(b"x", bytes([status]))
     except (BrokenPipeError, KeyboardInterrupt):

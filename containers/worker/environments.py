@@ -39,7 +39,8 @@ class Environments:
         seal = os.path.join(self._path(key), SEAL)
         try:
             with open(seal, encoding="utf-8") as file:
-                facts = json.load(file)
+                # The oldest seals have no `rocm_setup`.
+                facts = {"rocm_setup": [], **json.load(file)}
             os.utime(seal)
         except (OSError, ValueError):
             self.building[key] = building
@@ -74,7 +75,7 @@ class Environments:
                 if ended["code"] == 0:
                     mark_fetched()
         if ended["code"] != 0:
-            return ended
+            return {"ended": ended, "site_packages": None}
         site_packages = _site_packages(path)
         compile_all = [
             own_python,
@@ -94,7 +95,7 @@ class Environments:
             # Unlike a plain path, addsitedir also follows the image's own .pth files.
             lines = "".join(f"import site; site.addsitedir({folder!r})\n" for folder in inherited)
             write_atomically(os.path.join(site_packages, "zz_image_packages.pth"), lines)
-        return {**ended, "site_packages": site_packages}
+        return {"ended": ended, "site_packages": site_packages}
 
     def detach(self, key: str) -> None:
         """Lets a set-up step edit any file without reaching the cache."""

@@ -59,14 +59,17 @@ class Gateway:
             connection.sendall(head.encode() + (b"" if method == "HEAD" else body))
 
     def _answer(self, path: str) -> tuple[int, str, bytes]:
-        tag, body = self.pages.get(path, ("", b""))
-        reply = self.ask({"path": path, "tag": tag})
-        if reply["status"] == 304:
-            return 200, "", body
-        body = reply["body"].encode()
-        if reply["tag"]:
-            self.pages[path] = (reply["tag"], body)
-        return reply["status"], f"Location: {reply['location']}\r\n" if reply["location"] else "", body
+        known_tag, known_body = self.pages.get(path, ("", b""))
+
+        def take_reply(*, status: int, body: str, tag: str, location: str) -> tuple[int, str, bytes]:
+            if status == 304:
+                return 200, "", known_body
+            content = body.encode()
+            if tag:
+                self.pages[path] = (tag, content)
+            return status, f"Location: {location}\r\n" if location else "", content
+
+        return take_reply(**self.ask({"path": path, "tag": known_tag}))
 
 
 def _listen() -> socket.socket:

@@ -71,19 +71,27 @@ class Observer:
         self._queues.sample(pid, lines)
 
     def facts(self) -> dict[str, object]:
-        """The JSON of `model::RuntimeFacts`."""
+        """The JSON of `supervise::ReportedFacts`."""
         paths = _attempt(self._libraries.paths) or []
         device = STAND_IN if os.path.exists(self._mark) else self._devices and _attempt(self._devices.use)
         started = device in (REAL, STAND_IN) and any(_runtime_of(path) == RUNTIMES[1] for path in paths)
         linker = _attempt(_find_lld, self._env) if self._gpu else None
         return {
             "device": device,
-            "libraries": [{"path": _text(path), "version": _attempt(_version_of, path)} for path in paths],
+            "libraries": [library_facts(path, _attempt(_version_of, path)) for path in paths],
             "duplicate_runtime": self._libraries.duplicate,
             "reported_gfx": _attempt(_overridden_target, self._env) if started else None,
-            "lld": linker and {"path": _text(linker), "version": _attempt(_lld_version, linker, self._env)},
+            "lld": linker and library_facts(linker, _attempt(_lld_version, linker, self._env)),
             "queues": _attempt(self._queues.owners) or [],
         }
+
+
+def library_facts(path: str, version: str | None) -> dict[str, str | None]:
+    return {"path": _text(path), "version": version}
+
+
+def queue_facts(gpu_id: int, node: int | None) -> dict[str, int | None]:
+    return {"gpu_id": gpu_id, "node": node}
 
 
 def _attempt(function: Callable[..., Result], *arguments: object) -> Result | None:
@@ -178,7 +186,7 @@ class _Queues:
     def owners(self) -> list[dict[str, int | None]]:
         names = _names_in(KFD_NODES) if self._gpu_ids else []
         nodes = {_read(f"{KFD_NODES}/{name}/gpu_id").strip(): int(name) for name in names}
-        return [{"gpu_id": gpu_id, "node": nodes.get(str(gpu_id))} for gpu_id in sorted(self._gpu_ids)]
+        return [queue_facts(gpu_id, nodes.get(str(gpu_id))) for gpu_id in sorted(self._gpu_ids)]
 
 
 def _libc() -> ctypes.CDLL:

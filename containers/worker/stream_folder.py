@@ -28,13 +28,16 @@ def _files(root: str) -> Iterator[str]:
                 yield entry.path
 
 
-def main() -> None:
-    job = json.loads(sys.stdin.buffer.readline())
-    root = os.path.realpath(job["folder"])
+def _stream(*, folder: str, shown_as: str) -> None:
+    root = os.path.realpath(folder)
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", bufsize=BUFFER_BYTES) as archive:
         for path in _files(root) if os.path.isdir(root) else ():
             with open(path, "rb") as file:
-                member = tarfile.TarInfo(os.path.join(job["shown_as"], os.path.relpath(path, root)))
+                member = tarfile.TarInfo(os.path.join(shown_as, os.path.relpath(path, root)))
                 member.size = os.fstat(file.fileno()).st_size
                 archive.addfile(member, file)
     sys.stdout.buffer.flush()
+
+
+def main() -> None:
+    _stream(**json.loads(sys.stdin.buffer.readline()))

@@ -1,8 +1,8 @@
 """Runs a probe or set-up step, and says exactly how it ended.
 
-A job is a JSON line on stdin. The probe's output goes to stderr, followed by the job's end mark, and our own
-JSON lines go to stdout. If the job asks us to stay, and leaves the container as it was, another may follow.
-When stdin closes the harness is gone or has cancelled, and the probe's whole tree is killed.
+A task is a JSON line on stdin. The probe's output goes to stderr, followed by the task's end mark, and our
+own JSON lines go to stdout. If the task asks us to stay, and leaves the container as it was, another may
+follow. When stdin closes the harness is gone or has cancelled, and the probe's whole tree is killed.
 """
 
 from __future__ import annotations
@@ -30,20 +30,44 @@ WRITE_HOSTS = os.environ.pop("GFXMATRIX_WRITE_HOSTS", "") == "1" and process_tre
 FIRST_SAMPLE_SECONDS, LAST_SAMPLE_SECONDS = 0.02, 0.25
 
 
+class Task:
+    """The harness's `supervise::Task`. A dataclass would slow every cell's start by its imports."""
+
+    def __init__(
+        self,
+        *,
+        argv: list[str],
+        env: dict[str, str | None],
+        files: dict[str, str],
+        venv: str | None,
+        path: list[str],
+        seconds: float,
+        gpu: bool,
+        scratch: str,
+        stay: bool,
+    ) -> None:
+        self.argv, self.env, self.files, self.venv, self.path = argv, env, files, venv, path
+        self.seconds, self.gpu, self.scratch, self.stay = seconds, gpu, scratch, stay
+
+
+def _read_request(*, task: dict[str, Any], end_mark: str) -> tuple[Task, str]:
+    return Task(**task), end_mark
+
+
 def _say(**message: object) -> None:
     os.write(1, json.dumps(message).encode() + b"\n")
 
 
-def probe_env(job: dict[str, Any], scratch: str) -> dict[str, str]:
+def probe_env(task: Task, scratch: str) -> dict[str, str]:
     env = dict(os.environ)
     # Python adds this to its own variables when the image names no locale.
     if b"LC_CTYPE=" not in _own_first_env():
         env.pop("LC_CTYPE", None)
     env.update(HOME=os.path.join(scratch, "home"), TMPDIR=os.path.join(scratch, "tmp"))
-    if job["venv"]:
-        env["VIRTUAL_ENV"] = job["venv"]
-    env["PATH"] = os.pathsep.join([*job["path"], env.get("PATH", os.defpath)])
-    for name, value in job["env"].items():
+    if task.venv:
+        env["VIRTUAL_ENV"] = task.venv
+    env["PATH"] = os.pathsep.join([*task.path, env.get("PATH", os.defpath)])
+    for name, value in task.env.items():
         if value is None:
             env.pop(name, None)
         elif INHERITED in value:
@@ -135,11 +159,11 @@ def write_hosts() -> None:
             hosts.write(f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost ip6-localhost\n")
 
 
-def enter_scratch(job: dict[str, Any], scratch: str) -> None:
+def enter_scratch(task: Task, scratch: str) -> None:
     for folder in ("home", "tmp", "work"):
         os.mkdir(os.path.join(scratch, folder))
     os.chdir(os.path.join(scratch, "work"))
-    for name, content in job["files"].items():
+    for name, content in task.files.items():
         with open(name, "wb") as file:
             file.write(binascii.a2b_base64(content))
         os.chmod(name, 0o755)
@@ -151,17 +175,17 @@ def _end_output(mark: str) -> None:
     os.write(2, mark.encode())
 
 
-def _run(job: dict[str, Any], scratch: str, woken: int) -> dict[str, object]:
-    """The JSON of `supervise::Ending`."""
-    enter_scratch(job, scratch)
-    env = probe_env(job, scratch)
-    observer = Observer(scratch, env, job["gpu"])
+def _run(task: Task, scratch: str, woken: int) -> dict[str, object]:
+    """The JSON of `supervise::ReportedEnding`."""
+    enter_scratch(task, scratch)
+    env = probe_env(task, scratch)
+    observer = Observer(scratch, env, task.gpu)
     env.update(observer.extra_env())
 
     started = time.monotonic()
-    pid, not_started = _start(job["argv"], env)
+    pid, not_started = _start(task.argv, env)
     _say(event="started", pid=pid)
-    status = _wait(pid, job["seconds"], observer, woken)
+    status = _wait(pid, task.seconds, observer, woken)
     seconds = time.monotonic() - started
     if status is None:
         observer.sample(process_tree.descendants())
@@ -181,23 +205,23 @@ def _run(job: dict[str, Any], scratch: str, woken: int) -> dict[str, object]:
     }
 
 
-def _serve(job: dict[str, Any], scratch: str) -> None:
+def _serve(task: Task, end_mark: str, scratch: str) -> None:
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     os.mkdir(scratch, 0o700)
     write_hosts()
-    baseline = leftovers.baseline(scratch) if job["stay"] else None
+    baseline = leftovers.baseline(scratch) if task.stay else None
     while True:
-        ending = _run(job, scratch, woken)
+        ending = _run(task, scratch, woken)
         is_clean = ending["exit_code"] == 0 and not ending["stuck"] and _oom_kills() == 0
-        stays = bool(baseline and job["stay"] and is_clean and baseline.restore())
-        _end_output(job["end_mark"])
+        stays = bool(baseline and task.stay and is_clean and baseline.restore())
+        _end_output(end_mark)
         _say(event="ended", ending=ending, stays=stays)
         line = sys.stdin.buffer.readline() if stays else b""
         if not line.endswith(b"\n"):
             return
-        job = json.loads(line)
+        task, end_mark = _read_request(**json.loads(line))
         os.mkdir(scratch, 0o700)
 
 
@@ -212,12 +236,12 @@ def main() -> None:
     line = sys.stdin.buffer.readline()
     if not line.endswith(b"\n"):
         os._exit(0)
-    job = json.loads(line)
-    scratch = os.path.join(job["scratch"], f"gfxmatrix-{os.urandom(5).hex()}")
+    task, end_mark = _read_request(**json.loads(line))
+    scratch = os.path.join(task.scratch, f"gfxmatrix-{os.urandom(5).hex()}")
     for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
     try:
-        _serve(job, scratch)
+        _serve(task, end_mark, scratch)
     except (EOFError, BrokenPipeError, KeyboardInterrupt):
         process_tree.kill_descendants()
     except Exception as error:

@@ -102,6 +102,16 @@ fn filters(env: &BTreeMap<String, String>) -> impl Iterator<Item = &String> {
     env.get(ROCR_FILTER).into_iter().chain(HIP_FILTERS.iter().find_map(|name| env.get(*name)))
 }
 
+/// Whether a filter leaves device 0 as device 0.
+pub fn keeps_first(filter: &str) -> bool {
+    numbers_in(filter).next() == Some(0)
+}
+
+/// How many of `others` the runtime counts before `gpu`.
+pub fn count_before(gpu: &Gpu, others: &[Gpu]) -> u32 {
+    others.iter().filter(|other| other.index < gpu.index).count() as u32
+}
+
 /// The runtime reads a filter up to its first entry that is no number.
 pub fn numbers_in(filter: &str) -> impl Iterator<Item = usize> {
     filter.split(',').map_while(|number| number.trim().parse().ok())

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::util::error::Hinted;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -35,10 +37,14 @@ impl Check {
         Check { status, mend: Some(mend.into()), ..Check::ok(name, found) }
     }
 
-    /// The error's own hint, if it has one, is the better way to mend it.
-    pub fn failed(name: &'static str, error: &str, mend: &str) -> Check {
-        let (found, mend) = error.split_once("\nhint: ").unwrap_or((error, mend));
-        Check::problem(Status::Failed, name, found, mend.replace("\nhint: ", "; "))
+    pub fn failed(name: &'static str, found: &str, mend: &str) -> Check {
+        Check::problem(Status::Failed, name, found, mend)
+    }
+
+    /// The error's own hints, if it has any, are the better way to mend it.
+    pub fn of_error(name: &'static str, error: &anyhow::Error, mend: &str) -> Check {
+        let Hinted { message, hints, .. } = Hinted::of(error);
+        Check::failed(name, &message, &if hints.is_empty() { mend.to_owned() } else { hints.join("; ") })
     }
 }
 

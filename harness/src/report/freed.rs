@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use indicatif::BinaryBytes;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+
+use crate::execution::protocol::free_cache::Removed;
 
 #[derive(Serialize)]
 pub struct Collected {
@@ -21,7 +23,7 @@ pub struct Cache {
 }
 
 /// Sizes are in bytes on disk.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, Serialize)]
 pub struct Freed {
     pub before: u64,
     pub after: u64,
@@ -30,16 +32,7 @@ pub struct Freed {
     /// Whether a run was in progress.
     pub in_use: bool,
     /// Why the engine kept each image that was to go.
-    #[serde(default)]
     pub refusals: Vec<String>,
-}
-
-#[derive(Debug, Deserialize, Serialize)]
-pub struct Removed {
-    pub kind: String,
-    pub name: String,
-    /// A file with several links counts for the last item that had it.
-    pub bytes: u64,
 }
 
 pub fn text(collected: &Collected) -> String {

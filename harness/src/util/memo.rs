@@ -4,17 +4,19 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+
+use super::error::Hinted;
 
 /// A failure is shared with the cells that wait for the same thing, and then tried afresh.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(30);
 
-/// A panic elsewhere ends the run anyway; until then, clean-up must be able to go on.
+/// A panic ends only the work that met it, so the rest must be able to go on.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-type Slot<T> = Arc<Mutex<Option<Result<T, (Instant, String)>>>>;
+type Slot<T> = Arc<Mutex<Option<Result<T, (Instant, Hinted)>>>>;
 
 pub struct Memo<T>(Mutex<HashMap<String, Slot<T>>>);
 
@@ -30,13 +32,13 @@ impl<T: Clone> Memo<T> {
         let mut slot = locked(&slot);
         match &*slot {
             Some(Ok(value)) => return Ok(value.clone()),
-            Some(Err((when, message))) if when.elapsed() < FAILURE_LIFETIME => {
-                return Err(anyhow!("{message}"));
+            Some(Err((when, error))) if when.elapsed() < FAILURE_LIFETIME => {
+                return Err(error.clone().into());
             }
             _ => {}
         }
         let made = make();
-        *slot = Some(made.as_ref().map(T::clone).map_err(|error| (Instant::now(), format!("{error:#}"))));
+        *slot = Some(made.as_ref().map(T::clone).map_err(|error| (Instant::now(), Hinted::of(error))));
         made
     }
 

@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use indicatif::BinaryBytes;
-use serde::de::DeserializeOwned;
-use serde_json::json;
 
 use super::engine_options::EngineOptions;
 use super::events::Listener;
 use super::world::World;
 use crate::execution::install::{Provisioner, tools};
+use crate::execution::protocol::Request;
+use crate::execution::protocol::free_cache::{Cleared, ImageSizes, SCRIPT, Start};
 use crate::execution::runtime::{Launch, Process, Role};
 use crate::report::freed::{Cache, Collected, Freed};
 use crate::store::{Retention, Store};
+use crate::util::error::Hinted;
 
-const SCRIPT: &str = include_str!("../../../containers/free_cache.py");
 const PATIENCE: Duration = Duration::from_secs(3 * 3600);
 
 /// With neither limit, the caches are only measured.
@@ -54,7 +54,11 @@ pub fn collect(options: &Options, listener: &dyn Listener) -> Result<Collected> 
         }
     }
     if options.max_size.is_none() && options.keep.is_none() {
-        listener.note("nothing was removed\nhint: set a limit, such as --max-size 100G or --keep 90d");
+        listener.note(
+            Hinted::new("nothing was removed")
+                .hint("set a limit, such as --max-size 100G or --keep 90d")
+                .to_string(),
+        );
     }
     Ok(Collected { caches, dry_run: options.dry_run, runs_removed })
 }
@@ -66,13 +70,14 @@ fn free(provisioner: &Provisioner, max_bytes: u64, dry_run: bool, say: &dyn Fn(&
     let mut script = runtime.spawn(&Launch { base: &base, argv, role: Role::Builder })?;
     let system = runtime.system();
     let current_tools = [tools::folder(&system.cache), tools::uv_folder(system)];
-    let request = json!({"cache": system.cache, "max_bytes": max_bytes, "dry_run": dry_run, "current_tools": current_tools});
+    let request = Start { cache: &system.cache, max_bytes, dry_run, current_tools: &current_tools };
 
     let mut sizes = BTreeMap::new();
-    for image in ask::<Vec<String>>(&mut script, &request)? {
+    for image in ask(&mut script, &request)? {
         sizes.extend(runtime.derived_image_bytes(&image)?.map(|bytes| (image, bytes)));
     }
-    let mut freed: Freed = ask(&mut script, &json!(sizes))?;
+    let Cleared { before, after, removed, in_use } = ask(&mut script, &ImageSizes(sizes))?;
+    let mut freed = Freed { before, after, removed, in_use, refusals: Vec::new() };
     freed.removed.retain(|item| {
         if item.kind != "image" || dry_run {
             return true;
@@ -85,7 +90,7 @@ fn free(provisioner: &Provisioner, max_bytes: u64, dry_run: bool, say: &dyn Fn(&
     Ok(freed)
 }
 
-fn ask<T: DeserializeOwned>(script: &mut Process, question: &serde_json::Value) -> Result<T> {
+fn ask<R: Request>(script: &mut Process, question: &R) -> Result<R::Answer> {
     script.ask(question, PATIENCE)?.map_err(|last_words| {
         anyhow!("cannot clear the cache: {}", last_words.as_deref().unwrap_or("its host went away"))
     })

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 
 use crate::domain::names::Target;
 use crate::execution::index::Client;
@@ -12,6 +12,7 @@ use crate::execution::runtime::docker::{Docker, Endpoint};
 use crate::execution::runtime::local::Local;
 use crate::execution::runtime::{Runtime, docker};
 use crate::execution::scheduler::{Gpus, Machine, Pool};
+use crate::util::error::Hinted;
 use crate::util::secrets::Secrets;
 use crate::workflow::engine_options::{EngineKind, EngineOptions};
 use crate::workflow::events::Listener;
@@ -123,14 +124,13 @@ impl Hosts {
                     hosts.reached.push(reached);
                     hosts.unknown.extend(problem);
                 }
-                Err(error) => failures.push(format!("{error:#}")),
+                Err(error) => failures.push(Hinted::of(&error)),
             }
         }
         if hosts.reached.is_empty() {
-            return Err(anyhow!(failures.join("\n")));
+            bail!(failures.into_iter().reduce(Hinted::followed_by).expect("at least one host was tried"));
         }
-        let without_hint = |failure: &String| failure.lines().next().unwrap_or_default().to_owned();
-        hosts.unknown.extend(failures.iter().map(without_hint));
+        hosts.unknown.extend(failures.into_iter().map(|failure| failure.message));
         hosts.unknown.iter().for_each(|problem| listener.warn(problem));
         Ok(hosts)
     }

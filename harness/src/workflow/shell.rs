@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use crate::domain::spec::CellSpec;
 use crate::execution::repro::is_masked;
 use crate::execution::scheduler::interactive::{Shell, Window};
+use crate::util::error::Hinted;
 use crate::workflow::engine_options::EngineOptions;
 use crate::workflow::events::Listener;
 use crate::workflow::stored_cell::StoredCell;
@@ -31,7 +32,10 @@ pub fn open<T>(
     let mut cell = StoredCell::find(&options.store, &options.cell)?;
     let machine = cell.machine(options.engine, listener)?;
     if let Some(reason) = machine.refuses(&cell.spec) {
-        bail!("{reason}\nhint: with --simulate {}, the shell opens with no device", cell.spec.gfx);
+        bail!(
+            Hinted::new(reason)
+                .hint(format!("with --simulate {}, the shell opens with no device", cell.spec.gfx))
+        );
     }
     let prepared = cell.prepare(&machine, listener)?;
     restore_credentials(&mut cell.spec, listener);

@@ -42,7 +42,7 @@ fn first_with_clue(bytes: &[u8], clue: &str) -> Option<(usize, String)> {
         let end = memchr2(b'\n', b'\r', &bytes[at..high]).map(|end| at + end);
         let line = String::from_utf8_lossy(&bytes[start..end.unwrap_or(high)]);
         let line = strip_colour(&line);
-        if !line.starts_with("[gfxmatrix] ") && ON_CPU.is_match(line.as_bytes()) {
+        if !line.starts_with(crate::domain::marker::PREFIX) && ON_CPU.is_match(line.as_bytes()) {
             return Some((start, presentable(&line)));
         }
         from = end.unwrap_or(bytes.len().min(at + REACH / 2));

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::domain::marker::{self, Marker};
 use crate::util::text::ascii_regex;
 
 /// A longer line is read in pieces.
 const MAX_LINE_BYTES: usize = 8192;
-const MARKER: &str = "[gfxmatrix] ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -56,9 +56,9 @@ pub fn split(log: &str) -> Vec<Line<'_>> {
         if text.is_empty() {
             continue;
         }
-        if let Some(at) = text.find(MARKER) {
+        if let Some(message) = marker::message_within(text) {
             frame = None;
-            lines.extend(marker(&text[at + MARKER.len()..]));
+            lines.extend(marker_line(message));
         } else if text.starts_with('╭') && text.contains("Traceback") {
             while source.next_if(|next| next.trim_start().starts_with(['│', '╰'])).is_some() {}
             let Some(first) = source.next() else { break };
@@ -112,10 +112,14 @@ fn pieces(log: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-fn marker(message: &str) -> Option<Line<'_>> {
-    let roles = [("fail: ", Role::ProbeFailed), ("fallback: ", Role::ProbeFellBack), ("stage", Role::Stage)];
-    let read = |(word, role)| Some(Line { text: message.strip_prefix(word)?.into(), role });
-    roles.into_iter().find_map(read)
+fn marker_line(message: &str) -> Option<Line<'_>> {
+    let (text, role) = match Marker::parse(message)? {
+        Marker::Failure(text) if !text.is_empty() => (text, Role::ProbeFailed),
+        Marker::Fallback(text) if !text.is_empty() => (text, Role::ProbeFellBack),
+        Marker::Stage(_) | Marker::UnnamedStage => (message.strip_prefix("stage")?, Role::Stage),
+        _ => return None,
+    };
+    Some(Line { text: text.into(), role })
 }
 
 /// An exception whose message starts on a later line takes that line in.
@@ -123,7 +127,8 @@ fn exception<'a>(text: &'a str, source: &mut Source<impl Iterator<Item = &'a str
     let mut text = Cow::Borrowed(text);
     if text.ends_with(':') {
         while source.next_if(|next| next.trim().is_empty()).is_some() {}
-        if let Some(next) = source.next_if(|next| !next.contains(MARKER) && !next.contains("File \"")) {
+        if let Some(next) = source.next_if(|next| !next.contains(marker::PREFIX) && !next.contains("File \""))
+        {
             text = format!("{text} {}", next.trim()).into();
         }
     }
@@ -168,7 +173,8 @@ fn unwrap<'a>(first: &'a str, width: usize, source: &mut Source<impl Iterator<It
     while message.len() < MAX_LINE_BYTES
         && let Some(next) = source.next_if(|next| {
             let word = next.split_whitespace().next().map(|word| word.chars().count());
-            !next.contains(MARKER) && word.is_some_and(|word| last.trim_end().chars().count() + word >= width)
+            !next.contains(marker::PREFIX)
+                && word.is_some_and(|word| last.trim_end().chars().count() + word >= width)
         })
     {
         message = format!("{message} {}", next.trim());

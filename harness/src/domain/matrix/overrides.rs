@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Matrix, Point};
 use crate::domain::knowledge::targets::{OVERRIDE, crosses_generations};
 use crate::domain::names::Target;
+use crate::util::error::Hinted;
 use crate::util::text::counted_as;
 
 impl Matrix {
@@ -27,10 +28,10 @@ impl Matrix {
         counts.retain(|(target, value), _| crosses_generations(target, value));
         let warning = |((target, value), count): ((&Target, &str), usize)| {
             let cells = counted_as(count, "cell sets", "cells set");
-            format!(
-                "{cells} {OVERRIDE}={value} on {target}, a GPU of another generation, which can hang it\n\
-                 hint: drop that pair with an [[exclude]] rule"
-            )
+            let message = format!(
+                "{cells} {OVERRIDE}={value} on {target}, a GPU of another generation, which can hang it"
+            );
+            Hinted::new(message).hint("drop that pair with an [[exclude]] rule").to_string()
         };
         counts.into_iter().map(warning).collect()
     }

@@ -6,6 +6,7 @@ use super::node::{Entry, Node, Parsed, Table};
 use super::parse::Context;
 use super::{Settings, sections};
 use crate::domain::model::UNSET;
+use crate::domain::names::ImageRef;
 use crate::domain::spec::{ImageBuild, ImageSpec, is_variable_name};
 use crate::domain::template::{OF_CELL, OF_ENVIRONMENT};
 use crate::util::secrets;
@@ -69,17 +70,11 @@ pub fn image_named(node: Node) -> Parsed<(String, ImageSpec)> {
     if name.eq_ignore_ascii_case(HOST) {
         return Ok((HOST.to_owned(), ImageSpec::Host));
     }
-    let last_part = name.rsplit('/').next().unwrap_or_default();
-    let valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c))
-        && !name.contains("..")
-        && !name.contains("//")
-        && !last_part.split([':', '@']).next().unwrap_or_default().contains(|c: char| c.is_ascii_uppercase());
-    if !valid {
+    let Some(image) = ImageRef::parse(&name) else {
         let hint = "write it as `docker pull` takes it, such as \"rocm/dev-ubuntu-24.04:7.2.4-complete\"";
         return Err(node.error("this is not an image's name").hint(hint));
-    }
-    Ok((name.clone(), ImageSpec::Named(name.into())))
+    };
+    Ok((name, ImageSpec::Named(image)))
 }
 
 /// The image that a table's `IMAGE_KEYS` describe, with its default label.

@@ -11,6 +11,7 @@ use reqwest::{Certificate, Method, NoProxy, Proxy};
 use url::Url;
 
 use super::{HostSettings, Listing};
+use crate::util::error::Hinted;
 use crate::util::interrupt;
 use crate::util::memo::Memo;
 use crate::util::secrets::without_login;
@@ -84,7 +85,8 @@ impl Client {
         let shown = without_login(url.as_str());
         ensure!(
             !self.settings.is_offline(),
-            "{shown} is not in the cache, and UV_OFFLINE is set\nhint: run the matrix once with a network"
+            Hinted::new(format!("{shown} is not in the cache, and UV_OFFLINE is set"))
+                .hint("run the matrix once with a network")
         );
         let retries = self.settings.uv.get("UV_HTTP_RETRIES").and_then(|count| count.parse().ok());
         let mut tries = 0;
@@ -96,7 +98,9 @@ impl Client {
             let wait = asked.unwrap_or(Duration::from_millis(125 << tries.min(6)));
             if !passing || tries > retries.unwrap_or(RETRIES) || wait > MAX_RETRY_AFTER || !sleep(wait) {
                 let hint = "check the network, and the proxy, certificate and index settings";
-                return answer.map_err(|error| anyhow!("cannot reach {shown}: {error:#}\nhint: {hint}"));
+                return answer.map_err(|error| {
+                    anyhow!(Hinted::wrap(error.context(format!("cannot reach {shown}"))).hint(hint))
+                });
             }
         }
     }

@@ -12,6 +12,7 @@ use super::{Client, Note, RemoteFile, with_login_of};
 use crate::domain::spec::Index;
 use crate::domain::wheel::file_version;
 use crate::util::digest::{digest, sha256_hex};
+use crate::util::error::Hinted;
 use crate::util::secrets::without_login;
 
 const ACCEPT: &str = "application/vnd.pypi.simple.v1+json, text/html;q=0.5, */*;q=0.1";
@@ -24,7 +25,7 @@ pub enum Listing {
     Absent,
     /// A 401 or 403, as its message. Many servers say that of a package which they lack. So it is an
     /// error only where no other index has what is wanted.
-    Denied(String),
+    Denied(Hinted),
 }
 
 impl Listing {
@@ -129,7 +130,7 @@ impl Client {
         };
         let status = reqwest::StatusCode::from_u16(seen.status)?;
         let answered = format!("the index {} answered {status}", without_login(url.as_str()));
-        let denied = format!("{answered}\nhint: give it a login, in its URL or in ~/.netrc");
+        let denied = Hinted::new(&answered).hint("give it a login, in its URL or in ~/.netrc");
         Ok(match seen.status {
             200 => Listing::Page(Arc::new(Page {
                 address: Url::parse(&seen.address)?,

@@ -144,16 +144,24 @@ impl HostSettings {
 
     /// The login that `.netrc` holds for a host.
     pub fn login(&self, host: &str) -> Option<(String, String)> {
-        let words: Vec<&str> = self.netrc.as_deref()?.split_whitespace().collect();
-        let start = words.windows(2).position(|pair| pair == ["machine", host])? + 2;
-        let entry: Vec<&str> = words[start..].iter().copied().take_while(|word| *word != "machine").collect();
-        let field = |name| entry.windows(2).find(|pair| pair[0] == name).map(|pair| pair[1].to_owned());
-        Some((field("login")?, field("password")?))
+        let entry = self.parsed_netrc()?.hosts.remove(host)?;
+        Some((entry.login, entry.password))
+            .filter(|(login, password)| !login.is_empty() && !password.is_empty())
+    }
+
+    /// uv downloads with the same parser, so the two agree on each login.
+    fn parsed_netrc(&self) -> Option<netrc::Netrc> {
+        self.netrc.as_deref()?.parse().ok()
     }
 
     pub fn add_secrets(&self, secrets: &mut Secrets) {
         let urls = self.extra_indexes.iter().map(|index| &index.url).chain(&self.index);
         urls.chain(self.proxies.values()).chain(self.uv.values()).for_each(|url| secrets.add_from_urls(url));
+        self.parsed_netrc()
+            .iter()
+            .flat_map(|netrc| netrc.hosts.values())
+            .for_each(|entry| secrets.add(&entry.password));
+        // Also those that give no login: in a comment, or in a file that does not parse.
         let words: Vec<&str> = self.netrc.iter().flat_map(|netrc| netrc.split_whitespace()).collect();
         words.windows(2).filter(|pair| pair[0] == "password").for_each(|pair| secrets.add(pair[1]));
     }
@@ -285,5 +293,22 @@ mod tests {
         let mut secrets = Secrets::default();
         host.add_secrets(&mut secrets);
         assert_eq!(secrets.redact("first-one second-one third-one"), "*** *** ***");
+    }
+
+    #[test]
+    fn a_netrc_password_may_be_quoted_and_is_masked_even_if_the_file_does_not_parse() {
+        for (netrc, password, is_usable) in [
+            (
+                "# machine a login old password gone\nmachine a login x password \"two words\"",
+                "two words",
+                true,
+            ),
+            ("machine a login x password first-one port 993", "first-one", false),
+        ] {
+            let (host, mut secrets) = (settings(&[], &[("/h/.netrc", netrc)]), Secrets::default());
+            assert_eq!(host.login("a"), is_usable.then(|| ("x".to_owned(), password.to_owned())));
+            host.add_secrets(&mut secrets);
+            assert_eq!(secrets.redact(password), "***");
+        }
     }
 }

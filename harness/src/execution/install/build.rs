@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::json;
+use anyhow::Context;
 use url::Url;
 
 use super::builder::QUICK;
@@ -14,28 +13,18 @@ use super::resolve::granted;
 use super::uploads::Moved;
 use super::{Attempt, EnvironmentJob, Prepared, tools, uv};
 use crate::domain::fault;
-use crate::domain::model::{Environment, Glue, Origin, Package};
+use crate::domain::model::{Environment, Origin, Package};
 use crate::domain::names::Kind;
 use crate::domain::outcome::Refusal;
 use crate::domain::requirement::requirement_name;
 use crate::domain::spec::Source;
 use crate::domain::template;
+use crate::execution::protocol::builder::{Abandon, Detach, FindSealed, Install, Installed, Seal, Sealed};
 use crate::execution::protocol::supervise::{self, Task};
 use crate::execution::runtime::{Launch, Role};
 use crate::util::digest::digest;
+use crate::util::error::catch_panic;
 use crate::util::secrets::without_login;
-
-/// What the builder found in a finished environment.
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct Sealed {
-    site_packages: String,
-    versions: BTreeMap<String, String>,
-    requires: BTreeMap<String, Vec<String>>,
-    off_pin: Vec<String>,
-    editable: Vec<String>,
-    #[serde(default)]
-    rocm_setup: Vec<Glue>,
-}
 
 impl EnvironmentJob<'_> {
     /// The image's packages are visible where the cell names one of them, or installs none.
@@ -139,13 +128,14 @@ impl EnvironmentJob<'_> {
     fn find_or_build(&self, key: &str, venv: &str, packages: &[Package]) -> Attempt<Sealed> {
         // Another run may be building the same one.
         let patience = Duration::from_secs_f64(self.spec.install.timeout_seconds) * 3 + QUICK;
-        if let Some(sealed) = self.builder.call("ready", json!({"key": key}), patience)? {
+        if let Some(sealed) = self.builder.call(&FindSealed { key }, patience)? {
             return Ok(Ok(sealed));
         }
-        let built = self.build(key, venv, packages, patience);
+        // The lock must be given up after a panic too.
+        let built = catch_panic(|| self.build(key, venv, packages, patience)).flatten();
         if !matches!(built, Ok(Ok(_))) {
             // Unsealed, it is never used; removing it only frees the disk and the lock sooner.
-            let _ = self.builder.call::<()>("abandon", json!({"key": key}), QUICK);
+            let _ = self.builder.call(&Abandon { key }, QUICK);
         }
         built
     }
@@ -170,23 +160,20 @@ impl EnvironmentJob<'_> {
         let inherited = if self.inherits(packages) { &self.python.site_dirs[..] } else { &[] };
         let wheels: Vec<String> =
             packages.iter().map(|package| digest(&(&package.url, &package.sha256), 24)).collect();
-        let request = json!({
-            "wheels": wheels,
-            "key": key, "uv": uv, "python": self.python.executable, "files": files, "inherited": inherited,
-            "seconds": self.spec.install.timeout_seconds,
-        });
-        let mut ended: uv::Ended = self.builder.call("install", request, patience)?;
+        let (python, seconds) = (&self.python.executable, self.spec.install.timeout_seconds);
+        let request = Install { key, uv: &uv, python, files: &files, wheels: &wheels, inherited, seconds };
+        let Installed { mut ended, site_packages } = self.builder.call(&request, patience)?;
         ended.stderr = moved.in_text(&ended.stderr);
-        let site_packages = granted!(ended.judged("install")).site_packages.unwrap_or_default();
+        granted!(ended.judged("install"));
+        let site_packages = site_packages.context("the new environment has no site-packages folder")?;
         for step in &self.spec.setup {
-            self.builder.call::<()>("detach", json!({"key": key}), patience)?;
+            self.builder.call(&Detach { key }, patience)?;
             granted!(self.set_up(step, venv, &site_packages, &uv));
         }
         let folders = Folders { venv, site_packages: &site_packages, image_packages: inherited };
         let glue = granted!(self.apply_glue(key, &folders, &uv));
         let protect = !self.provisioner.runtime.capabilities().mounts_cache_read_only;
-        let request = json!({"key": key, "uv": uv, "protect": protect, "rocm_setup": glue});
-        self.builder.call("seal", request, patience).map(Ok)
+        self.builder.call(&Seal { key, uv: &uv, protect, rocm_setup: &glue }, patience).map(Ok)
     }
 
     /// A lock has no logins. uv finds those of indexes itself, but not those of single URLs.

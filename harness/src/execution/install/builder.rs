@@ -1,6 +1,6 @@
 //! Talks to the builder: one long-lived process for each image, which alone may write the cache.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -8,32 +8,23 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::tools;
 use crate::execution::index::HostSettings;
+use crate::execution::protocol;
+use crate::execution::protocol::builder::{
+    FindMissing, FromBuilder, Greeting, Operation, Put, Python, Start, ToBuilder,
+};
+use crate::execution::protocol::gateway::{Question, Reply};
 use crate::execution::runtime::{Base, Chunk, Launch, Lines, Process, Role, Runtime};
+use crate::util::error::Hinted;
 use crate::util::memo::{Memo, locked};
 
 const OLDEST_PYTHON: u64 = 8;
 /// For what involves no network and no other run's lock.
 pub const QUICK: Duration = Duration::from_secs(600);
-
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct Python {
-    pub executable: String,
-    pub prefix: String,
-    pub version: String,
-    /// Tells two builds of one version apart.
-    pub build: String,
-    /// When the system's packages last changed; for a host, that stands in for an image's id.
-    pub system_changed: Vec<String>,
-    pub site_dirs: Vec<String>,
-    pub packages: BTreeMap<String, String>,
-    pub editable: Vec<String>,
-}
 
 impl Python {
     /// Whether it is what a matrix means by `3.12` or `3.12.3`.
@@ -42,15 +33,8 @@ impl Python {
     }
 }
 
-#[derive(Deserialize)]
-struct Greeting {
-    python: Python,
-    has_git: bool,
-    certificates: Option<String>,
-}
-
 /// Who waits for an answer; or, once the builder has ended, why it did.
-type Waiting = Arc<Mutex<Result<HashMap<u64, Sender<Value>>, String>>>;
+type Waiting = Arc<Mutex<Result<HashMap<u64, Sender<FromBuilder>>, String>>>;
 
 pub struct Builder {
     pub python: Python,
@@ -74,7 +58,10 @@ impl Builder {
         let no_python = || {
             let cure =
                 if base.image.is_some() { "add apt = [\"python3\"] under [install]" } else { "install it" };
-            anyhow!("{place} has no python3, or one older than 3.{OLDEST_PYTHON}\nhint: {cure}")
+            anyhow!(
+                Hinted::new(format!("{place} has no python3, or one older than 3.{OLDEST_PYTHON}"))
+                    .hint(cure)
+            )
         };
         let check =
             format!("import sys; sys.version_info < (3, {OLDEST_PYTHON}) and sys.exit('python3: too old')");
@@ -87,21 +74,24 @@ impl Builder {
             if missing { no_python() } else { error }
         })?;
         let cache = &runtime.system().cache;
-        let env: BTreeMap<_, _> = network.proxies.iter().chain(&network.uv).collect();
         // If it has already ended, its output says why.
-        let _ = process.send_line(&json!({
-            "tools": tools::folder(cache), "files": &*tools::FILES, "cache": cache,
-            "env": env, "certificates": network.certificates, "netrc": network.netrc,
-            "images": base.derived_images(),
-        }));
+        let _ = process.send_line(&Start {
+            tools: tools::folder(cache),
+            files: &tools::FILES,
+            cache,
+            env: network.proxies.iter().chain(&network.uv).collect(),
+            certificates: &network.certificates,
+            netrc: network.netrc.as_deref(),
+            images: base.derived_images(),
+        });
         let (greeted, greeting) = channel();
         let waiting = Waiting::new(Mutex::new(Ok(HashMap::from([(0, greeted)]))));
         let mut builder = Builder::over(process, waiting);
         let greeting: Greeting = builder.wait(&greeting, QUICK).map_err(|error| {
-            let said = format!("{error:#}");
-            let lacks_python = said.contains("python3")
-                && ["No such file", "too old"].iter().any(|sign| said.contains(sign));
-            if lacks_python && !said.contains("Traceback") {
+            let words = format!("{error:#}");
+            let lacks_python = words.contains("python3")
+                && ["No such file", "too old"].iter().any(|sign| words.contains(sign));
+            if lacks_python && !words.contains("Traceback") {
                 no_python()
             } else {
                 error.context(format!("cannot use {place}"))
@@ -121,7 +111,13 @@ impl Builder {
                 match chunk {
                     Chunk::Stderr(bytes) => complaint.extend(bytes),
                     Chunk::Stdout(bytes) => {
-                        lines.push(&bytes).iter().for_each(|line| deliver(&answers, line))
+                        for line in lines.push(&bytes).iter().filter(|line| protocol::is_message(line)) {
+                            match protocol::decode(line) {
+                                Ok(message) => deliver(&answers, message),
+                                // Nobody can tell whose answer it was, so every call fails.
+                                Err(error) => return *locked(&answers) = Err(format!("{error:#}")),
+                            }
+                        }
                     }
                 }
             }
@@ -147,27 +143,27 @@ impl Builder {
         locked(&self.waiting).is_ok() && self.stalled.get().is_none()
     }
 
-    pub fn call<T: DeserializeOwned>(&self, operation: &str, args: Value, patience: Duration) -> Result<T> {
-        self.wait(&self.send(operation, args, &mut std::io::empty())?, patience)
+    pub fn call<O: Operation>(&self, request: &O, patience: Duration) -> Result<O::Answer> {
+        self.wait(&self.send(request, &mut std::io::empty())?, patience)
     }
 
     /// A call during which the builder asks questions, many at once.
-    pub fn call_replying<T: DeserializeOwned, Q: DeserializeOwned + Send, R: Serialize>(
+    pub fn call_replying<O: Operation>(
         &self,
-        operation: &str,
-        args: Value,
+        request: &O,
         patience: Duration,
-        reply: impl Fn(Q) -> R + Sync,
-    ) -> Result<T> {
-        let (messages, began) = (self.send(operation, args, &mut std::io::empty())?, Instant::now());
+        reply: impl Fn(Question) -> Reply + Sync,
+    ) -> Result<O::Answer> {
+        let (messages, began) = (self.send(request, &mut std::io::empty())?, Instant::now());
         let reply = &reply;
         std::thread::scope(|scope| {
             loop {
-                let mut message = self.next(&messages, patience.saturating_sub(began.elapsed()))?;
-                let Some(number) = message["number"].as_u64() else { return outcome(message) };
-                let question = serde_json::from_value(message["question"].take())?;
+                let message = self.next(&messages, patience.saturating_sub(began.elapsed()))?;
+                let FromBuilder::Question { number, question, .. } = message else {
+                    return answer_in(message);
+                };
                 scope.spawn(move || {
-                    let line = json!({"op": "reply", "number": number, "reply": reply(question)});
+                    let line: ToBuilder<()> = ToBuilder::Reply { number, reply: reply(question) };
                     // A builder that cannot be reached fails the call itself.
                     let _ = self.write(&line, &mut std::io::empty());
                 });
@@ -176,66 +172,72 @@ impl Builder {
     }
 
     pub fn lacks(&self, path: &str) -> Result<bool> {
-        Ok(!self.call::<Vec<String>>("missing", json!({"paths": [path]}), QUICK)?.is_empty())
+        Ok(!self.call(&FindMissing { paths: vec![path] }, QUICK)?.is_empty())
     }
 
     /// Stores `size` bytes of `content` at `path`, in the cache.
     pub fn put(&self, path: &str, size: u64, content: &mut dyn Read) -> Result<()> {
         // A file that shrinks meanwhile must still fill its place in the stream.
         let mut exactly = content.chain(std::io::repeat(0)).take(size);
-        self.wait(&self.send("put", json!({"path": path, "size": size}), &mut exactly)?, QUICK)
+        self.wait(&self.send(&Put { path, size }, &mut exactly)?, QUICK)
     }
 
-    fn send(&self, operation: &str, args: Value, payload: &mut dyn Read) -> Result<Receiver<Value>> {
+    fn send<O: Operation>(&self, request: &O, payload: &mut dyn Read) -> Result<Receiver<FromBuilder>> {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let (sender, answer) = channel();
         locked(&self.waiting).as_mut().map_err(|why| ended(why))?.insert(id, sender);
-        self.write(&json!({"id": id, "op": operation, "args": args}), payload)?;
+        self.write(&ToBuilder::Call { request_id: id, operation: O::NAME, arguments: request }, payload)?;
         Ok(answer)
     }
 
-    fn write(&self, message: &Value, payload: &mut dyn Read) -> Result<()> {
-        let line = format!("{message}\n");
+    fn write(&self, message: &impl Serialize, payload: &mut dyn Read) -> Result<()> {
+        let line = serde_json::to_string(message)? + "\n";
         let mut request = std::io::BufReader::with_capacity(1 << 20, line.as_bytes().chain(payload));
         let mut input = locked(&self.input);
         let sent = std::io::copy(&mut request, &mut *input).and_then(|_| input.flush());
-        sent.inspect_err(|_| _ = self.stalled.set(())).context("cannot reach the builder")
+        sent.inspect_err(|_| _ = self.stalled.set(())).context("cannot reach the install process")
     }
 
-    fn wait<T: DeserializeOwned>(&self, answer: &Receiver<Value>, patience: Duration) -> Result<T> {
-        outcome(self.next(answer, patience)?)
+    fn wait<T: Serialize + DeserializeOwned>(
+        &self,
+        answer: &Receiver<FromBuilder>,
+        patience: Duration,
+    ) -> Result<T> {
+        answer_in(self.next(answer, patience)?)
     }
 
-    fn next(&self, messages: &Receiver<Value>, patience: Duration) -> Result<Value> {
+    fn next(&self, messages: &Receiver<FromBuilder>, patience: Duration) -> Result<FromBuilder> {
         messages.recv_timeout(patience).map_err(|error| match error {
             RecvTimeoutError::Disconnected => {
                 ended(locked(&self.waiting).as_ref().err().map_or("", |why| why))
             }
             RecvTimeoutError::Timeout => {
                 let _ = self.stalled.set(());
-                anyhow!("the builder did not answer within {}", humantime::format_duration(patience))
+                anyhow!("the install process did not answer within {}", humantime::format_duration(patience))
             }
         })
     }
 }
 
-fn outcome<T: DeserializeOwned>(mut answer: Value) -> Result<T> {
-    match answer["error"].as_str() {
-        Some(error) => bail!("{error}"),
-        None => Ok(serde_json::from_value(answer["ok"].take())?),
+fn answer_in<T: Serialize + DeserializeOwned>(message: FromBuilder) -> Result<T> {
+    match message {
+        FromBuilder::Answer { answer, .. } => protocol::decode_value(&answer),
+        FromBuilder::Error { message, .. } => bail!("{message}"),
+        FromBuilder::Question { .. } => bail!("the install process asked for an index page out of turn"),
     }
 }
 
-fn deliver(waiting: &Waiting, line: &[u8]) {
-    let Ok(message) = serde_json::from_slice::<Value>(line) else { return };
-    let asker = locked(waiting).as_mut().ok().and_then(|askers| {
-        let id = message["id"].as_u64()?;
-        if message["number"].is_null() { askers.remove(&id) } else { askers.get(&id).cloned() }
+fn deliver(waiting: &Waiting, message: FromBuilder) {
+    let asker = locked(waiting).as_mut().ok().and_then(|askers| match &message {
+        FromBuilder::Answer { request_id, .. } | FromBuilder::Error { request_id, .. } => {
+            askers.remove(request_id)
+        }
+        FromBuilder::Question { request_id, .. } => askers.get(request_id).cloned(),
     });
     // An asker that ran out of patience has gone.
     let _ = asker.map(|asker| asker.send(message));
 }
 
 fn ended(why: &str) -> anyhow::Error {
-    anyhow!("the builder ended: {why}")
+    anyhow!("the install process ended: {why}")
 }

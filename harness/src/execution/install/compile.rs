@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::bail;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::builder::QUICK;
 use super::downloads::is_stub;
@@ -19,6 +18,7 @@ use crate::domain::model::{Origin, Package};
 use crate::domain::outcome::Refusal;
 use crate::domain::requirement::requirement_url;
 use crate::execution::index::Note;
+use crate::execution::protocol::builder::{Resolve, UvRun};
 use crate::util::digest::digest;
 use crate::util::memo::locked;
 
@@ -109,16 +109,16 @@ impl EnvironmentJob<'_> {
         let uv = uv::path(self.provisioner, self.builder)?;
         let command = [&uv, "pip", "compile", "pyproject.toml", "--format", "pylock.toml"];
         let seconds = self.spec.install.timeout_seconds;
-        let args = json!({
-            "argv": ([&command, &["--python", &self.python.executable][..], flags].concat()),
-            "files": gateway.sources().files_to_resolve(request),
-            "seconds": seconds, "offline": self.provisioner.index.settings.is_offline(),
-        });
+        let resolve = Resolve {
+            argv: [&command, &["--python", &self.python.executable][..], flags].concat(),
+            files: &gateway.sources().files_to_resolve(request),
+            seconds,
+            offline: self.provisioner.index.settings.is_offline(),
+        };
         loop {
             let patience = Duration::from_secs_f64(seconds) + QUICK;
-            let mut ended: uv::Ended =
-                self.builder
-                    .call_replying("resolve", args.clone(), patience, |question| gateway.reply(question))?;
+            let mut ended =
+                self.builder.call_replying(&resolve, patience, |question| gateway.reply(question))?;
             let Trace { read, denials, error, to_hash } = gateway.take_trace();
             if let Some(error) = error {
                 return Err(error);
@@ -134,7 +134,7 @@ impl EnvironmentJob<'_> {
             ended.stderr = gateway.in_text(&moved.in_text(&ended.stderr));
             ended.stderr = downloads::without_stub_folders(&ended.stderr);
             if let Some((_, denial)) = denials.iter().find(|(package, _)| lacks(&ended, package)) {
-                bail!("{denial}");
+                bail!(denial.clone());
             }
             return Ok((packages_of(ended, gateway, moved)?, read.into_iter().collect()));
         }
@@ -142,13 +142,13 @@ impl EnvironmentJob<'_> {
 }
 
 /// Whether uv failed, and says that no index has what is wanted of a package.
-fn lacks(ended: &uv::Ended, package: &str) -> bool {
+fn lacks(ended: &UvRun, package: &str) -> bool {
     let name = regex::escape(package);
     let wording = format!(r"(versions? of|only) {name}[^a-z0-9-]| {name}([\[{{].*)? was not found");
     ended.code != Some(0) && regex::Regex::new(&wording).map_or(true, |sign| sign.is_match(&ended.stderr))
 }
 
-fn packages_of(ended: uv::Ended, gateway: &Gateway, moved: &Moved) -> Attempt<Vec<Package>> {
+fn packages_of(ended: UvRun, gateway: &Gateway, moved: &Moved) -> Attempt<Vec<Package>> {
     let mut packages = pylock::read(&granted!(ended.judged("resolve")).stdout)?;
     for package in &mut packages {
         gateway.restore(package)?;

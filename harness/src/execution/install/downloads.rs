@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
-use serde::Deserialize;
-use serde_json::json;
 use url::Url;
 
 use super::builder::{Builder, QUICK};
@@ -17,6 +15,7 @@ use super::{Attempt, EnvironmentJob, Provisioner, uv};
 use crate::domain::model::{Origin, Package};
 use crate::domain::requirement::requirement_name;
 use crate::execution::index::{Download, RemoteFile, with_login_of};
+use crate::execution::protocol::builder::{DownloadFile, Downloaded};
 use crate::util::digest::digest;
 use crate::util::secrets::without_login;
 
@@ -30,21 +29,20 @@ pub struct Downloader<'a> {
     seconds: f64,
 }
 
-#[derive(Deserialize)]
-struct Downloaded {
-    ended: uv::Ended,
-    download: Option<Download>,
-}
-
 impl Downloader<'_> {
     pub fn download(&self, name: &str, file: &RemoteFile) -> Attempt<Download> {
         self.provisioner.index.downloaded(file, || {
-            let request = json!({
-                "uv": uv::path(self.provisioner, self.builder)?, "python": self.python, "name": name,
-                "url": file.url.as_str(), "files": self.sources.settings_file(), "seconds": self.seconds,
-            });
+            let (uv, files) = (uv::path(self.provisioner, self.builder)?, self.sources.settings_file());
+            let request = DownloadFile {
+                uv: &uv,
+                python: self.python,
+                name,
+                url: file.url.as_str(),
+                files: &files,
+                seconds: self.seconds,
+            };
             let patience = Duration::from_secs_f64(self.seconds) * 2 + QUICK;
-            let Downloaded { ended, download } = self.builder.call("download", request, patience)?;
+            let Downloaded { ended, download } = self.builder.call(&request, patience)?;
             granted!(ended.judged("resolve"));
             let download = download.with_context(|| format!("uv gave no hash for {}", file.listed.name))?;
             ensure!(

@@ -16,7 +16,9 @@ use super::uv_project::Sources;
 use crate::domain::model::Package;
 use crate::domain::spec::{Index, normalise_package};
 use crate::execution::index::{ListedFile, Listing, RemoteFile};
+use crate::execution::protocol::gateway::{Question, Reply};
 use crate::util::digest::digest;
+use crate::util::error::{Hinted, catch_panic};
 use crate::util::memo::locked;
 use crate::util::secrets::without_login;
 
@@ -25,21 +27,6 @@ const ALIAS: &str = "http://gateway.invalid";
 /// Stands for the package in the path of a flat page.
 const ANY_PACKAGE: &str = "all";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
-
-#[derive(Deserialize)]
-pub struct Question {
-    path: String,
-    /// Of the page that the builder has already.
-    tag: String,
-}
-
-#[derive(Default, Serialize)]
-pub struct Reply {
-    status: u16,
-    body: String,
-    tag: String,
-    location: String,
-}
 
 /// Something that uv read: a page, or with a number the metadata of that file on it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -55,7 +42,7 @@ pub struct Trace {
     /// Each with its state. A file with a hash is covered by its page.
     pub read: BTreeMap<Source, String>,
     /// By package, why an index would not say whether it has it.
-    pub denials: BTreeMap<String, String>,
+    pub denials: BTreeMap<String, Hinted>,
     pub error: Option<anyhow::Error>,
     /// Files that uv needs whole, to build a package, and would refuse under a false hash.
     pub to_hash: BTreeSet<Source>,
@@ -97,7 +84,7 @@ impl<'a> Gateway<'a> {
     }
 
     pub fn reply(&self, question: Question) -> Reply {
-        self.try_reply(&question).unwrap_or_else(|error| {
+        catch_panic(|| self.try_reply(&question)).flatten().unwrap_or_else(|error| {
             locked(&self.trace).error.get_or_insert(error);
             Reply { status: 400, ..Default::default() }
         })
@@ -184,8 +171,8 @@ impl<'a> Gateway<'a> {
         }
         anyhow::ensure!(
             !self.downloader.provisioner.index.settings.is_offline(),
-            "resolving needs {}, and UV_OFFLINE is set\nhint: run the matrix once with a network",
-            file.listed.name
+            Hinted::new(format!("resolving needs {}, and UV_OFFLINE is set", file.listed.name))
+                .hint("run the matrix once with a network")
         );
         if file.listed.sha256.is_none() && !self.hashed.contains_key(&source) {
             locked(&self.trace).to_hash.insert(source);

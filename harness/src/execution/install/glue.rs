@@ -1,16 +1,16 @@
 //! What the harness adds to an environment beyond the matrix's own words: ROCm's glue, and the
 //! system libraries of a built-in probe.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use serde_json::json;
 
 use super::builder::QUICK;
 use super::{Attempt, EnvironmentJob};
 use crate::domain::knowledge::rocm_setup::{GlueRule, IMAGE_PACKAGES};
 use crate::domain::model::{Environment, Glue};
 use crate::execution::config;
+use crate::execution::protocol::builder::{Detach, FindPresent, UseImage};
 use crate::execution::runtime::Base;
 
 /// Where an environment's files are, for the placeholders of a condition.
@@ -30,13 +30,18 @@ impl EnvironmentJob<'_> {
     pub(super) fn apply_glue(&self, key: &str, folders: &Folders, uv: &str) -> Attempt<Vec<Glue>> {
         let mut rules = self.glue_rules()?.unwrap_or_default();
         let Folders { venv, site_packages, image_packages } = folders;
-        let named = json!({"venv": [venv], "site_packages": [site_packages], IMAGE_PACKAGES: image_packages});
+        let image_packages = image_packages.iter().map(String::as_str).collect();
+        let named = BTreeMap::from([
+            ("venv", vec![*venv]),
+            ("site_packages", vec![*site_packages]),
+            (IMAGE_PACKAGES, image_packages),
+        ]);
         let present = self.present(rules.iter().flat_map(GlueRule::conditions), named)?;
         rules.retain(|rule| rule.applies(&present));
         for rule in &rules {
             for step in rule.glue().setup {
                 if !rule.only_adds {
-                    self.builder.call::<()>("detach", json!({"key": key}), QUICK)?;
+                    self.builder.call(&Detach { key }, QUICK)?;
                 }
                 super::resolve::granted!(self.set_up(&step, venv, site_packages, uv));
             }
@@ -56,7 +61,7 @@ impl EnvironmentJob<'_> {
             return Ok(self.base.clone());
         }
         let apt_get = "apt-get".to_owned();
-        let present = self.present(libraries.keys().chain([&apt_get]), json!({}))?;
+        let present = self.present(libraries.keys().chain([&apt_get]), BTreeMap::new())?;
         let lacking = libraries.iter().filter(|(library, _)| !present.contains(*library));
         let added: BTreeSet<&str> =
             lacking.map(|(_, package)| package).chain(of_glue).map(String::as_str).collect();
@@ -65,7 +70,7 @@ impl EnvironmentJob<'_> {
         }
         let more: Vec<&str> = added.iter().chain(self.added_apt).copied().collect();
         let base = self.provisioner.base_over(self.spec, self.locked_image, &more, self.say)?;
-        self.builder.call::<()>("use_image", json!({"name": base.runnable}), QUICK)?;
+        self.builder.call(&UseImage { name: &base.runnable }, QUICK)?;
         let apt = added.into_iter().map(String::from).chain(environment.apt.clone());
         environment.apt = apt.collect::<BTreeSet<_>>().into_iter().collect();
         Ok(base)
@@ -74,16 +79,12 @@ impl EnvironmentJob<'_> {
     fn present<'w>(
         &self,
         wanted: impl Iterator<Item = &'w String>,
-        folders: serde_json::Value,
+        folders: BTreeMap<&str, Vec<&str>>,
     ) -> Result<BTreeSet<String>> {
         let wanted: BTreeSet<&String> = wanted.collect();
         if wanted.is_empty() {
             return Ok(BTreeSet::new());
         }
-        self.builder.call(
-            "present",
-            json!({"wanted": wanted, "folders": folders, "env": self.base.env}),
-            QUICK,
-        )
+        self.builder.call(&FindPresent { wanted, folders, env: &self.base.env }, QUICK)
     }
 }

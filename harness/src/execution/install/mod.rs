@@ -2,7 +2,7 @@
 
 mod agree;
 mod build;
-mod builder;
+pub(super) mod builder;
 mod compile;
 mod downloads;
 mod gateway;
@@ -21,13 +21,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use self::builder::{Builder, Python};
+use self::builder::Builder;
 pub use self::uv::{VERSION as UV_VERSION, WHEELS as UV_WHEELS};
 use crate::domain::fault::Fault;
 use crate::domain::model::{Environment, Image, Package};
 use crate::domain::outcome::Refusal;
 use crate::domain::spec::{EnvironmentSpec, Source};
 use crate::execution::index::Client;
+use crate::execution::protocol::builder::{Python, Sealed};
 use crate::execution::runtime::{Base, Runtime};
 use crate::util::memo::Memo;
 use crate::util::secrets::Secrets;
@@ -66,7 +67,7 @@ pub struct Provisioner {
     builders: Memo<Arc<Builder>>,
     pythons: Memo<Result<Python, Refusal>>,
     compiled: Memo<Result<Vec<Package>, Refusal>>,
-    sealed: Memo<Result<build::Sealed, Refusal>>,
+    sealed: Memo<Result<Sealed, Refusal>>,
     index: Arc<Client>,
     secrets: Arc<Secrets>,
     /// A folder in which the machines of one run agree on what they resolved.

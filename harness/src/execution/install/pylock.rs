@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::model::{Origin, Package};
 use crate::domain::wheel::{file_name, file_version};
+use crate::util::error::Hinted;
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -83,8 +84,9 @@ fn package(locked: Locked) -> Result<Package> {
         wheels.into_iter().max_by_key(|wheel| specificity(&file_name(&wheel.location().unwrap_or_default())));
     let file = archive.or(best).or(sdist);
     let url = file.as_ref().and_then(Artifact::location);
-    let url = url.with_context(|| {
-        format!("{} is a folder, which cannot be locked\nhint: build a wheel of it", package.name)
+    let url = url.ok_or_else(|| {
+        Hinted::new(format!("{} is a folder, which cannot be locked", package.name))
+            .hint("build a wheel of it")
     })?;
     let version = match package.version.as_str() {
         "" => file_version(&package.name, &file_name(&url))

@@ -8,6 +8,7 @@ use crate::domain::model::{Environment, Image, Origin, Package, Unresolved};
 use crate::domain::outcome::Refusal;
 use crate::domain::spec::{EnvironmentSpec, ImageSpec};
 use crate::execution::runtime::Base;
+use crate::util::error::Hinted;
 
 /// How uv says that a wheel was made for another Python or platform.
 const MISFITS: [&str; 2] = ["is not compatible with", "incompatible with the current platform"];
@@ -17,8 +18,10 @@ pub fn unresolved(why: &Unresolved) -> Attempt<Prepared> {
     match why {
         Unresolved::Refused { stage, kind, log } => Ok(Err(Refusal::new(stage, kind.clone(), log.clone()))),
         Unresolved::Unknown(reason) => bail!(
-            "the lock has no packages for this cell, which was not resolved then: {reason}\n\
-             hint: `gfxmatrix lock` resolves every cell, and needs no GPU"
+            Hinted::new(format!(
+                "the lock has no packages for this cell, which was not resolved then: {reason}"
+            ))
+            .hint("`gfxmatrix lock` resolves every cell, and needs no GPU")
         ),
     }
 }
@@ -51,14 +54,13 @@ impl Provisioner {
         match &base.image {
             Some(_) if is_locked(&base) => Ok(base),
             Some(image) => bail!(
-                "the image {} differs from the lock: it is {}, and the lock has {}, which no registry holds\n\
-                 hint: push the image to a registry before locking, or copy it with `docker save` and `docker load`",
+                Hinted::new(format!("the image {} differs from the lock: it is {}, and the lock has {}, which no registry holds",
                 locked.name,
                 image.id,
-                locked.id
+                locked.id)).hint("push the image to a registry before locking, or copy it with `docker save` and `docker load`")
             ),
             None => {
-                bail!("the lock was made in the image {}\nhint: replay it with --engine docker", locked.name)
+                bail!(Hinted::new(format!("the lock was made in the image {}", locked.name)).hint("replay it with --engine docker"))
             }
         }
     }
@@ -69,7 +71,10 @@ impl EnvironmentJob<'_> {
         // A list of packages alone, with no Python, fits any image.
         if !locked.python.is_empty() {
             if locked.image.is_none() && self.base.image.is_some() {
-                bail!("the lock was made on a host's own system\nhint: replay it with --engine local");
+                bail!(
+                    Hinted::new("the lock was made on a host's own system")
+                        .hint("replay it with --engine local")
+                );
             }
             let minor = |version: &str| version.split('.').take(2).collect::<Vec<_>>().join(".");
             if minor(&locked.python) != minor(&self.python.version) {

@@ -6,11 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use serde_json::json;
 use url::Url;
 
 use super::EnvironmentJob;
 use super::builder::QUICK;
+use crate::execution::protocol::builder::{FindMissing, LinkTree};
 use crate::util::digest::digest;
 
 const MAX_FILES: usize = 200_000;
@@ -100,17 +100,13 @@ impl EnvironmentJob<'_> {
         }
         let tree = format!("{store}/{}", digest(&(&folders, &files), 32));
         if self.builder.lacks(&tree)? {
-            let paths: Vec<&String> = sources.keys().collect();
-            for received in self.builder.call::<Vec<String>>("missing", json!({"paths": paths}), QUICK)? {
+            let paths = sources.keys().map(String::as_str).collect();
+            for received in self.builder.call(&FindMissing { paths }, QUICK)? {
                 let (source, size) =
-                    sources.get(&received).context("the builder asked for an unknown file")?;
+                    sources.get(&received).context("the install process asked for an unknown file")?;
                 self.builder.put(&received, *size, &mut File::open(source)?)?;
             }
-            self.builder.call::<()>(
-                "link_tree",
-                json!({"path": tree, "folders": folders, "files": files}),
-                QUICK,
-            )?;
+            self.builder.call(&LinkTree { path: &tree, folders: &folders, files: &files }, QUICK)?;
         }
         Ok(format!("{tree}/{}", path.strip_prefix(root)?.display()))
     }

@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use pep440_rs::Version;
-use serde::Deserialize;
-use serde_json::json;
 
-use super::builder::{Builder, Python, QUICK};
+use super::builder::{Builder, QUICK};
 use super::refusal_or_error;
 use super::{Attempt, Provisioner};
 use crate::domain::fault;
+use crate::execution::protocol::builder::{DescribePython, Python, RunUv, UvRun};
+use crate::util::error::Hinted;
 
 use crate::domain::spec::{Index, Install};
 use crate::execution::index::{Client, PYPI};
@@ -35,22 +35,13 @@ pub const WHEELS: [(&str, &str, &str); 2] = [
     ),
 ];
 
-/// How a run of uv ended.
-#[derive(Debug, Deserialize)]
-pub struct Ended {
-    /// Null when its time ran out.
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-    /// Set by a successful install.
-    pub site_packages: Option<String>,
-}
-
-impl Ended {
-    pub fn judged(self, stage: &str) -> Attempt<Ended> {
+impl UvRun {
+    pub fn judged(self, stage: &str) -> Attempt<UvRun> {
         let fault = match self.code {
             Some(0) => return Ok(Ok(self)),
-            None => bail!("uv ran past the limit for installing\nhint: raise `timeout` under [install]"),
+            None => bail!(
+                Hinted::new("uv ran past the limit for installing").hint("raise `timeout` under [install]")
+            ),
             Some(code) if code < 0 => bail!("uv was killed by signal {}", -code),
             Some(_) => fault::of_installer(&self.stderr),
         };
@@ -64,14 +55,10 @@ pub fn run(
     args: &[&str],
     files: &BTreeMap<&str, String>,
     seconds: f64,
-) -> Result<Ended> {
+) -> Result<UvRun> {
     let uv = path(provisioner, builder)?;
     let argv: Vec<&str> = std::iter::once(uv.as_str()).chain(args.iter().copied()).collect();
-    builder.call(
-        "uv",
-        json!({"argv": argv, "files": files, "seconds": seconds}),
-        Duration::from_secs_f64(seconds) + QUICK,
-    )
+    builder.call(&RunUv { argv, files, seconds }, Duration::from_secs_f64(seconds) + QUICK)
 }
 
 /// Where the builder finds uv, once it has been put there.
@@ -102,25 +89,29 @@ pub fn path(provisioner: &Provisioner, builder: &Builder) -> Result<String> {
             builder.put(&there, file.metadata()?.len(), &mut File::open(&file)?)?;
         }
         if !is_pinned {
-            let request = json!({"argv": [&there, "--version"], "files": {}, "seconds": QUICK.as_secs()});
-            let said =
-                builder.call("uv", request, QUICK * 2).map(|ended: Ended| ended.stdout + &ended.stderr);
-            check_version(&said.unwrap_or_else(|error| error.to_string())).map_err(|problem| {
+            let request = RunUv {
+                argv: vec![&there, "--version"],
+                files: &BTreeMap::new(),
+                seconds: QUICK.as_secs_f64(),
+            };
+            let output = builder.call(&request, QUICK * 2).map(|ended| ended.stdout + &ended.stderr);
+            check_version(&output.unwrap_or_else(|error| error.to_string())).map_err(|problem| {
                 let hint =
                     "set GFXMATRIX_UV to a newer uv; or unset it, and let an index supply the pinned one";
-                anyhow!("{} {problem}\nhint: {hint}", file.display())
+                Hinted::new(format!("{} {problem}", file.display())).hint(hint)
             })?;
         }
         Ok(there)
     })
 }
 
-fn check_version(said: &str) -> Result<(), String> {
+fn check_version(output: &str) -> Result<(), String> {
     let oldest = Version::new(OLDEST);
-    match said.strip_prefix("uv ").and_then(|rest| rest.split_whitespace().next()?.parse::<Version>().ok()) {
+    match output.strip_prefix("uv ").and_then(|rest| rest.split_whitespace().next()?.parse::<Version>().ok())
+    {
         Some(version) if version >= oldest => Ok(()),
         Some(version) => Err(format!("is uv {version}, and gfxmatrix needs {oldest} or newer")),
-        None => Err(format!("does not run as uv where the cell runs: {}", fault::installer_error(said))),
+        None => Err(format!("does not run as uv where the cell runs: {}", fault::installer_error(output))),
     }
 }
 
@@ -140,9 +131,10 @@ fn fetch(client: &Client, arch: &str) -> Result<PathBuf> {
     if binary.exists() {
         return Ok(binary);
     }
-    let own_uv = "hint: set GFXMATRIX_UV to a uv binary";
+    let own_uv = "set GFXMATRIX_UV to a uv binary";
     let known = WHEELS.iter().find(|(known, ..)| *known == arch);
-    let (_, platform, sha256) = known.with_context(|| format!("no uv is pinned for {arch}\n{own_uv}"))?;
+    let (_, platform, sha256) =
+        known.ok_or_else(|| Hinted::new(format!("no uv is pinned for {arch}")).hint(own_uv))?;
     let name = format!("uv-{VERSION}-py3-none-{platform}.whl");
     let mut indexes = client.settings.all_indexes(&Install::default());
     if !indexes.iter().any(|index| index.url == PYPI) {
@@ -154,7 +146,7 @@ fn fetch(client: &Client, arch: &str) -> Result<PathBuf> {
     };
     let Some(wheel) = indexes.iter().find_map(try_index) else {
         let problem = first_problem.unwrap_or_else(|| anyhow!("no index has {name}"));
-        bail!("cannot fetch uv: {problem:#}\n{own_uv}");
+        bail!(Hinted::wrap(problem.context("cannot fetch uv")).hint(own_uv));
     };
     if sha256_hex(&wheel) != *sha256 {
         bail!("the download of {name} does not have the SHA-256 that it must have");
@@ -192,7 +184,7 @@ pub fn other_python(
         found = find()?;
     }
     match found.judged("resolve")? {
-        Ok(found) => builder.call("python", json!({"executable": found.stdout.trim()}), QUICK).map(Ok),
+        Ok(found) => builder.call(&DescribePython { executable: found.stdout.trim() }, QUICK).map(Ok),
         Err(refusal) => Ok(Err(refusal)),
     }
 }
@@ -201,9 +193,8 @@ pub fn other_python(
 mod tests {
     use super::*;
 
-    fn judged(stderr: &str) -> Attempt<Ended> {
-        Ended { code: Some(1), stdout: String::new(), stderr: stderr.to_owned(), site_packages: None }
-            .judged("resolve")
+    fn judged(stderr: &str) -> Attempt<UvRun> {
+        UvRun { code: Some(1), stdout: String::new(), stderr: stderr.to_owned() }.judged("resolve")
     }
 
     #[test]

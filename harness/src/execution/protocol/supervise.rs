@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+use crate::domain::model::{DeviceUse, Library, QueueOwner, RuntimeFacts};
 use crate::domain::outcome::Ending;
 use crate::execution::runtime::{Chunk, Lines, Process};
 
@@ -31,17 +32,57 @@ pub struct Task {
     pub stay: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
 enum Message {
     Started { pid: i32 },
-    Ended { ending: Box<Ending>, stays: bool },
+    Ended { ending: Box<ReportedEnding>, stays: bool },
     Broke { message: String },
+}
+
+/// An [`Ending`] as it is sent. The stored type fills in what an older release left out.
+#[derive(Serialize, Deserialize)]
+struct ReportedEnding {
+    exit_code: Option<i32>,
+    signal: Option<String>,
+    timed_out: bool,
+    out_of_memory: bool,
+    not_started: Option<String>,
+    stuck: bool,
+    free_disk_bytes: u64,
+    seconds: f64,
+    runtime: ReportedFacts,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ReportedFacts {
+    device: Option<DeviceUse>,
+    libraries: Vec<Library>,
+    duplicate_runtime: bool,
+    reported_gfx: Option<String>,
+    lld: Option<Library>,
+    queues: Vec<QueueOwner>,
+}
+
+impl From<ReportedEnding> for Ending {
+    fn from(sent: ReportedEnding) -> Ending {
+        let ReportedFacts { device, libraries, duplicate_runtime, reported_gfx, lld, queues } = sent.runtime;
+        Ending {
+            exit_code: sent.exit_code,
+            signal: sent.signal,
+            timed_out: sent.timed_out,
+            out_of_memory: sent.out_of_memory,
+            not_started: sent.not_started,
+            stuck: sent.stuck,
+            free_disk_bytes: Some(sent.free_disk_bytes),
+            seconds: sent.seconds,
+            runtime: RuntimeFacts { device, libraries, duplicate_runtime, reported_gfx, lld, queues },
+        }
+    }
 }
 
 #[derive(Serialize)]
 struct Request<'a> {
-    #[serde(flatten)]
     task: &'a Task,
     end_mark: &'a str,
 }
@@ -102,14 +143,16 @@ pub fn run_and_keep(
                 }
             }
             Ok(Some(Chunk::Stdout(bytes))) => {
-                for message in lines.push(&bytes).iter().filter_map(|line| serde_json::from_slice(line).ok())
-                {
-                    match message {
+                for line in lines.push(&bytes).iter().filter(|line| super::is_message(line)) {
+                    match super::decode(line)? {
                         Message::Started { pid } => group = Some(pid),
                         Message::Ended { ending: ended, stays } => {
-                            (ending, deadline) = (Some((*ended, stays)), Instant::now() + DRAIN);
+                            (ending, deadline) =
+                                (Some((Ending::from(*ended), stays)), Instant::now() + DRAIN);
                         }
-                        Message::Broke { message } => bail!("the supervisor failed: {message}"),
+                        Message::Broke { message } => {
+                            bail!("the process that watches the cell failed: {message}")
+                        }
                     }
                 }
             }
@@ -124,13 +167,13 @@ pub fn run_and_keep(
                 closed?;
                 if group.is_some() {
                     bail!(
-                        "the cell's supervisor went away; its engine or host stopped, or something killed it"
+                        "the process that watches the cell went away; its engine or host stopped, or something killed it"
                     );
                 }
-                let said = String::from_utf8_lossy(&last_output);
+                let output = String::from_utf8_lossy(&last_output);
                 bail!(
-                    "the cell's supervisor did not start: {}",
-                    said.lines().last().unwrap_or("it said nothing")
+                    "the process that watches the cell did not start: {}",
+                    output.lines().last().unwrap_or("it said nothing")
                 );
             }
         }

@@ -11,6 +11,7 @@ use url::Url;
 
 use super::Repro;
 use crate::domain::model::{Origin, Package};
+use crate::util::error::Hinted;
 use crate::util::text::one_line;
 
 const PYPI_FILES: &str = "files.pythonhosted.org";
@@ -65,7 +66,11 @@ fn line(repro: &Repro, package: &Package, wheels: &Path) -> Result<String> {
         fs::copy(&path, wheels.join(&file)).with_context(|| format!("cannot copy {}", path.display()))?;
         let found = sha256_of(&wheels.join(&file))?;
         let is_same = package.sha256.as_ref().is_none_or(|known| *known == found);
-        ensure!(is_same, "{} has changed since the cell ran\nhint: run the cell again", path.display());
+        ensure!(
+            is_same,
+            Hinted::new(format!("{} has changed since the cell ran", path.display()))
+                .hint("run the cell again")
+        );
         return Ok(format!("./wheels/{file} --hash=sha256:{found}"));
     }
     Ok(match is_from_hosts_mirror(repro, package, &url) {

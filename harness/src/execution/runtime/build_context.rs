@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use globset::{GlobBuilder, GlobMatcher};
 
 use crate::domain::spec::ImageBuild;
+use crate::util::error::Hinted;
 
 /// The Dockerfile's name in the archive, since it may lie outside the context.
 pub const DOCKERFILE: &str = ".gfxmatrix.Dockerfile";
@@ -69,7 +70,10 @@ fn add_folder(tar: &mut tar::Builder<Vec<u8>>, context: &Path) -> Result<()> {
             continue;
         }
         if tar.get_ref().len() as u64 + entry.metadata()?.len() > MAX_BYTES {
-            bail!("it holds more than 1 GiB\nhint: name a smaller `context`, or add a .dockerignore");
+            bail!(
+                Hinted::new("it holds more than 1 GiB")
+                    .hint("name a smaller `context`, or add a .dockerignore")
+            );
         }
         tar.append_path_with_name(entry.path(), relative(&entry))?;
     }

@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use super::{Base, Capabilities, Chunk, Launch, Process, Role, Runtime, System, Unsuitable};
 use crate::domain::spec::ImageSpec;
 use crate::execution::index::HostSettings;
+use crate::util::error::Hinted;
 
 /// The host stands in for the image, so a probe inherits what locates its ROCm, and nothing else.
 const SYSTEM_VARIABLES: [&str; 6] = ["PATH", "LD_LIBRARY_PATH", "ROCM_PATH", "HIP_PATH", "LANG", "USER"];
@@ -28,7 +29,7 @@ pub fn cache_dir() -> Result<PathBuf> {
     let dir = variable("GFXMATRIX_CACHE")
         .or_else(|| variable("XDG_CACHE_HOME").map(|dir| dir.join("gfxmatrix")))
         .or_else(|| std::env::home_dir().map(|dir| dir.join(".cache/gfxmatrix")))
-        .context("there is no home folder for the cache\nhint: set GFXMATRIX_CACHE")?;
+        .ok_or_else(|| Hinted::new("there is no home folder for the cache").hint("set GFXMATRIX_CACHE"))?;
     Ok(std::path::absolute(dir)?)
 }
 

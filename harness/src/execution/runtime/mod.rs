@@ -6,6 +6,8 @@
 pub mod build_context;
 mod capabilities;
 pub mod docker;
+#[cfg(test)]
+pub mod faulty;
 pub mod local;
 mod process;
 
@@ -17,6 +19,7 @@ pub use capabilities::Capabilities;
 pub use process::{Chunk, Lines, Process};
 
 use crate::domain::model::Image;
+use crate::domain::names::ImageRef;
 use crate::domain::spec::{Container, ImageSpec};
 use crate::execution::index::HostSettings;
 
@@ -152,3 +155,8 @@ pub struct Devices {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Unsuitable(pub String);
+
+/// The image is not there, and the runtime was told to pull nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("the engine has no image {0}, and --pull is `never`")]
+pub struct ImageNotPulled(pub ImageRef);

@@ -5,8 +5,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TryRecvError, sync
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use serde::de::DeserializeOwned;
 
+use crate::execution::protocol::{self, Request};
 use crate::util::interrupt;
 
 /// A flood of output waits in its pipe, not in our memory.
@@ -46,11 +46,11 @@ impl Process {
 
     /// Sends a line of JSON, and reads the one that answers it. If the process ends first, the inner
     /// error is its last line on stderr, if it wrote any.
-    pub fn ask<T: DeserializeOwned>(
+    pub fn ask<R: Request>(
         &mut self,
-        question: &impl serde::Serialize,
+        question: &R,
         patience: Duration,
-    ) -> Result<Result<T, Option<String>>> {
+    ) -> Result<Result<R::Answer, Option<String>>> {
         // If it has already ended, its output says why.
         let _ = self.send_line(question);
         let (mut lines, mut complaint) = (Lines::default(), Vec::new());
@@ -59,7 +59,7 @@ impl Process {
                 Chunk::Stderr(bytes) => complaint.extend(bytes),
                 Chunk::Stdout(bytes) => {
                     if let Some(answer) = lines.push(&bytes).first() {
-                        return Ok(Ok(serde_json::from_slice(answer)?));
+                        return Ok(Ok(protocol::decode(answer)?));
                     }
                 }
             }

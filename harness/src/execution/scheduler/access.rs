@@ -12,6 +12,7 @@ use crate::domain::outcome::Observation;
 use crate::domain::spec::{CellSpec, Container, Probe, Program};
 use crate::execution::install::Prepared;
 use crate::execution::runtime::Capabilities;
+use crate::util::error::Hinted;
 use crate::util::interrupt;
 
 /// Fails if the cell cannot use the granted GPUs. It looks once for each user and GPU of the host.
@@ -30,7 +31,7 @@ pub fn ensure(
         let look = || obstacle(machine, cell, prepared, gpu, say);
         // What keeps the check from running will stop the cell too, in its own words.
         if let Ok(Some(obstacle)) = machine.gpus.obstacles.get(&(user, gpu.render_minor), look) {
-            bail!("{obstacle}");
+            bail!(obstacle);
         }
     }
     Ok(())
@@ -43,13 +44,15 @@ fn obstacle(
     prepared: &Prepared,
     gpu: &Gpu,
     say: &dyn Fn(&str),
-) -> Result<Option<String>> {
+) -> Result<Option<Hinted>> {
     let mut deadline = None;
     loop {
         let seen = check_devices(machine, cell, prepared, &only(gpu))?;
         if let Some(node) = seen.output.facts.get("denied") {
             let hint = how_to_allow(machine, machine.provisioner(cell).runtime.capabilities());
-            return Ok(Some(format!("a cell may not open {node} on {}\nhint: {hint}", machine.name())));
+            return Ok(Some(
+                Hinted::new(format!("a cell may not open {node} on {}", machine.name())).hint(hint),
+            ));
         }
         let Some(fault) = fault_in(&seen) else { return Ok(None) };
         let deadline = *deadline.get_or_insert_with(|| {
@@ -60,7 +63,7 @@ fn obstacle(
             let reason =
                 format!("{} does not work: {fault}; read dmesg, then reset it or reboot", name_of(gpu));
             machine.gpus.health.take_out(gpu, reason.clone());
-            return Ok(Some(reason));
+            return Ok(Some(Hinted::new(reason)));
         }
         std::thread::sleep(PAUSE);
     }

@@ -243,6 +243,15 @@ impl JobBoard {
         taken
     }
 
+    /// Takes a machine out for good. Returns the jobs that this leaves with no hope, and how they end.
+    pub fn retire(&mut self, at: usize, end: &End) -> Vec<(Job, End)> {
+        self.machines[at].presence = Presence::Gone;
+        for group in self.groups.iter_mut().filter(|group| group.may_run_on(at)) {
+            group.readiness[at] = Readiness::Failed(end.clone());
+        }
+        self.take_hopeless()
+    }
+
     /// After an outage, what the machine had prepared must be looked at again.
     pub fn welcome_back(&mut self, at: usize) {
         self.machines[at].presence = Presence::Here;

@@ -10,6 +10,7 @@ use super::Event;
 use super::board::Presence;
 use super::worker::Worker;
 use crate::domain::names::Target;
+use crate::util::error::catch_panic;
 use crate::util::interrupt;
 
 /// Nothing tells us when another harness frees a GPU, or a host comes back.
@@ -34,22 +35,36 @@ impl Load {
 /// Returns when every job of the board has ended, on whichever machine.
 pub fn run(worker: &Worker, wait_for_host: Duration) {
     let load = &Load::default();
-    let mut idle_since = None;
     std::thread::scope(|scope| {
-        while !interrupt::stopping() && !worker.board().is_done() {
-            let seen = worker.changes();
-            idle_since = load.is_idle().then(|| idle_since.unwrap_or_else(Instant::now));
-            if attend(worker, load, wait_for_host) {
-                start_preparers(scope, worker, load, idle_since);
-                start_cells(scope, worker, load);
-            }
-            let mut board = worker.board();
-            if seen == worker.changes() && !board.is_done() {
-                drop(worker.shared.changed.wait_timeout(board, POLL).unwrap_or_else(PoisonError::into_inner));
-            }
+        if let Err(error) = catch_panic(|| dispatch(scope, worker, load, wait_for_host)) {
+            or_stop_the_run(|| worker.retire(&error));
         }
         worker.announce_change();
     });
+}
+
+/// For the bookkeeping itself. After a panic in that, the board cannot tell when the run is over.
+fn or_stop_the_run(work: impl FnOnce()) {
+    if let Err(error) = catch_panic(work) {
+        interrupt::abort();
+        panic!("{error}");
+    }
+}
+
+fn dispatch<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load, wait_for_host: Duration) {
+    let mut idle_since = None;
+    while !interrupt::stopping() && !worker.board().is_done() {
+        let seen = worker.changes();
+        idle_since = load.is_idle().then(|| idle_since.unwrap_or_else(Instant::now));
+        if attend(worker, load, wait_for_host) {
+            start_preparers(scope, worker, load, idle_since);
+            start_cells(scope, worker, load);
+        }
+        let mut board = worker.board();
+        if seen == worker.changes() && !board.is_done() {
+            drop(worker.shared.changed.wait_timeout(board, POLL).unwrap_or_else(PoisonError::into_inner));
+        }
+    }
 }
 
 /// Tells the board whether the machine is there, and resets it after an outage. True if it can work.
@@ -95,7 +110,7 @@ fn start_preparers<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a L
         // Another machine may now be the freest.
         worker.announce_change();
         scope.spawn(move || {
-            worker.prepare(group, &job);
+            or_stop_the_run(|| worker.prepare(group, &job));
             load.preparers.fetch_sub(1, SeqCst);
             worker.announce_change();
         });
@@ -131,11 +146,19 @@ fn start_cells<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load)
         let cpu = usize::from(!offered.cell.wants_gpu());
         load.cells.fetch_add(1, SeqCst);
         load.cpu_cells.fetch_add(cpu, SeqCst);
-        scope.spawn(move || {
-            worker.run_cells(scope, assignment, grant);
+        let job = assignment.job.clone();
+        let unload = move || {
             load.cpu_cells.fetch_sub(cpu, SeqCst);
             load.cells.fetch_sub(1, SeqCst);
             worker.announce_change();
+        };
+        let thread = std::thread::Builder::new().spawn_scoped(scope, move || {
+            or_stop_the_run(|| worker.run_cells(scope, assignment, grant));
+            unload();
         });
+        if let Err(error) = thread {
+            worker.end_in_error(group, &job, &anyhow::Error::new(error).context("cannot start a thread"));
+            unload();
+        }
     }
 }

@@ -14,6 +14,7 @@ use crate::execution::gpu::lease::Leases;
 use crate::execution::gpu::{Discovery, discover};
 use crate::execution::runtime::docker::Keeper;
 use crate::execution::runtime::{Capabilities, Devices};
+use crate::util::error::Hinted;
 use crate::util::memo::Memo;
 
 pub struct Gpus {
@@ -28,7 +29,7 @@ pub struct Gpus {
     /// Whether a container gets every render node. Where the kernel shows ROCm a GPU whose node is missing, ROCm may not start.
     pub passes_all: bool,
     /// By user and GPU: what keeps a cell from it, if anything.
-    pub(super) obstacles: Memo<Option<String>>,
+    pub(super) obstacles: Memo<Option<Hinted>>,
     pub cells_per_gpu: u32,
     pub health: Health,
 }
@@ -194,13 +195,11 @@ impl Gpus {
             return;
         }
         // In a container the granted GPU is number 0, and the cell's own filter counts from there.
-        let keeps_it = env
-            .get(gpu::ROCR_FILTER)
-            .and_then(Option::as_ref)
-            .is_none_or(|own| gpu::numbers_in(own).next() == Some(0));
+        let keeps_it =
+            env.get(gpu::ROCR_FILTER).and_then(Option::as_ref).is_none_or(|own| gpu::keeps_first(own));
         // A container counts only the GPUs that it was passed, which on a share are not all.
         let number = |gpu: &Gpu| match capabilities.isolates_devices {
-            true => self.found.gpus.iter().filter(|other| other.index < gpu.index).count().to_string(),
+            true => gpu::count_before(gpu, &self.found.gpus).to_string(),
             false => gpu.index.to_string(),
         };
         let visible = grant.gpus.first().filter(|_| keeps_it).map_or(String::new(), number);

@@ -5,21 +5,18 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::json;
 
 use super::gpus::Grant;
 use super::{Machine, probe};
 use crate::domain::spec::CellSpec;
 use crate::execution::install::{Prepared, tools};
+pub use crate::execution::protocol::cell_shell::Window;
+use crate::execution::protocol::cell_shell::{Input, Open, Output};
 use crate::execution::runtime::{Chunk, Launch, Process, Role};
 use crate::util::interrupt;
 use crate::util::memo::locked;
 
 const LEASE_POLL: Duration = Duration::from_millis(200);
-const HEADER_BYTES: usize = 5;
-
-/// A terminal's rows and columns.
-pub type Window = (u16, u16);
 
 pub struct Shell {
     /// What the command `probe` runs in it.
@@ -45,17 +42,16 @@ impl Shell {
         say: &dyn Fn(&str),
     ) -> Result<Shell> {
         let grant = wait_for_gpu(machine, cell, say)?;
-        let task = probe::task(machine, cell, prepared, &grant)?;
+        let mut task = probe::task(machine, cell, prepared, &grant)?;
         let probe = crate::util::shell_words::join(task.argv.iter().map(String::as_str));
-        let mut job = serde_json::to_value(&task)?;
-        (job["argv"], job["probe"], job["window"]) = (json!(command), json!(probe), json!(window));
+        task.argv = command.to_vec();
 
         let runtime = &machine.provisioner(cell).runtime;
         let argv = tools::worker("cell_shell", &prepared.base_python, &runtime.system().cache);
         let role = Role::Probe { container: &cell.container, devices: &machine.gpus.devices(&grant) };
         let mut process = runtime.spawn(&Launch { base: &prepared.base, argv, role })?;
         // If it has already ended, its output says why.
-        let _ = process.send_line(&job);
+        let _ = process.send_line(&Open { task: &task, probe: &probe, window });
         let input = std::mem::replace(&mut process.input, Box::new(std::io::sink()));
         Ok(Shell { probe, process, input: ShellInput(Arc::new(Mutex::new(Some(input)))), _grant: grant })
     }
@@ -72,11 +68,11 @@ impl Shell {
                 Chunk::Stdout(bytes) => pending.extend(bytes),
                 Chunk::Stderr(bytes) => complaint.extend(bytes),
             }
-            while let Some((kind, data)) = take_message(&mut pending) {
-                match (kind, &data[..]) {
-                    (b'x', [status]) => return Ok(*status),
-                    (b'o', _) => show(Chunk::Stdout(data))?,
-                    _ => show(Chunk::Stderr(data))?,
+            while let Some(output) = Output::take(&mut pending)? {
+                match output {
+                    Output::Exit(status) => return Ok(status),
+                    Output::Stdout(bytes) => show(Chunk::Stdout(bytes))?,
+                    Output::Stderr(bytes) => show(Chunk::Stderr(bytes))?,
                 }
             }
         }
@@ -97,31 +93,23 @@ impl Drop for Shell {
 impl ShellInput {
     /// False once the shell takes no more.
     pub fn write(&self, bytes: &[u8]) -> bool {
-        self.send(b'i', bytes)
+        self.send(Input::Bytes(bytes))
     }
 
     pub fn close(&self) {
-        self.send(b'z', &[]);
+        self.send(Input::End);
     }
 
-    pub fn resize(&self, (rows, columns): Window) -> bool {
-        self.send(b'w', [rows.to_be_bytes(), columns.to_be_bytes()].as_flattened())
+    pub fn resize(&self, window: Window) -> bool {
+        self.send(Input::Resize(window))
     }
 
-    fn send(&self, kind: u8, data: &[u8]) -> bool {
-        let message = [&[kind][..], &(data.len() as u32).to_be_bytes(), data].concat();
+    fn send(&self, input: Input) -> bool {
+        let message = input.frame();
         locked(&self.0)
             .as_mut()
             .is_some_and(|input| input.write_all(&message).and_then(|()| input.flush()).is_ok())
     }
-}
-
-fn take_message(pending: &mut Vec<u8>) -> Option<(u8, Vec<u8>)> {
-    let [kind, length @ ..] = *pending.first_chunk::<HEADER_BYTES>()?;
-    let end = HEADER_BYTES + u32::from_be_bytes(length) as usize;
-    let data = pending.get(HEADER_BYTES..end)?.to_vec();
-    pending.drain(..end);
-    Some((kind, data))
 }
 
 fn wait_for_gpu(machine: &Machine, cell: &CellSpec, say: &dyn Fn(&str)) -> Result<Grant> {

@@ -6,8 +6,9 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Instant;
 
-use memchr::{memchr, memmem, memrchr};
+use memchr::memrchr;
 
+use crate::domain::marker::{self, Marker, PREFIX};
 use crate::domain::model::Stage;
 use crate::domain::outcome::ProbeOutput;
 use crate::util::secrets::Secrets;
@@ -16,7 +17,6 @@ const HEAD_BYTES: usize = 256 << 10;
 const TAIL_BYTES: usize = 768 << 10;
 /// Output with no line end is cut into lines of this length.
 const MAX_LINE_BYTES: usize = 64 << 10;
-const MARKER: &[u8] = b"[gfxmatrix] ";
 const MAX_MARKERS: usize = 200;
 const MAX_MARKER_CHARS: usize = 500;
 
@@ -73,7 +73,7 @@ impl<'a> Log<'a> {
         self.take(last)?;
         self.close_stage();
         if self.dropped_bytes > 0 {
-            writeln!(self.file, "\n[gfxmatrix] {} bytes of output are left out here", self.dropped_bytes)?;
+            writeln!(self.file, "\n{PREFIX}{} bytes of output are left out here", self.dropped_bytes)?;
         }
         let tail = self.tail.make_contiguous().concat();
         self.write(&tail)?;
@@ -101,23 +101,25 @@ impl<'a> Log<'a> {
     }
 
     fn read_markers(&mut self, lines: &[u8]) {
-        for at in memmem::find_iter(lines, MARKER).filter(|at| *at == 0 || lines[at - 1] == b'\n') {
-            let rest = &lines[at + MARKER.len()..];
-            let line = String::from_utf8_lossy(&rest[..memchr(b'\n', rest).unwrap_or(rest.len())]);
+        for message in marker::messages_in(lines) {
+            let line = String::from_utf8_lossy(message);
             let line: String = self.secrets.redact(line.trim()).chars().take(MAX_MARKER_CHARS).collect();
-            let (word, text) = line.split_once(' ').unwrap_or((&line, ""));
-            match (word, text.split_once('=')) {
-                ("stage", _) => {
+            match Marker::parse(&line) {
+                Some(Marker::Stage(text)) => {
                     self.close_stage();
                     self.reported.stages.truncate(MAX_MARKERS - 1);
                     self.reported.stages.push(Stage { name: text.to_owned(), seconds: 0.0 });
                 }
-                ("fact", Some((key, value))) if self.reported.facts.len() < MAX_MARKERS => {
+                Some(Marker::Fact { key, value }) if self.reported.facts.len() < MAX_MARKERS => {
                     self.reported.facts.insert(key.to_owned(), value.to_owned());
                 }
-                ("fail:", _) => _ = self.reported.failure.get_or_insert_with(|| text.to_owned()),
-                ("fallback:", _) => _ = self.reported.fallback.get_or_insert_with(|| text.to_owned()),
-                ("done", _) => self.reported.done = true,
+                Some(Marker::Failure(text)) => {
+                    _ = self.reported.failure.get_or_insert_with(|| text.to_owned())
+                }
+                Some(Marker::Fallback(text)) => {
+                    _ = self.reported.fallback.get_or_insert_with(|| text.to_owned())
+                }
+                Some(Marker::Done) => self.reported.done = true,
                 _ => {}
             }
         }

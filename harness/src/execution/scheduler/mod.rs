@@ -8,6 +8,8 @@ mod health;
 pub mod interactive;
 mod log;
 mod machine;
+#[cfg(test)]
+mod panic_tests;
 mod placements;
 mod pool;
 mod probe;

@@ -89,7 +89,7 @@ impl Scheduler for Pool {
     fn watch(&self, handle: &Handle, listen: &mut dyn FnMut(Event) -> Result<()>) -> Result<()> {
         let jobs = locked(&self.batches)
             .remove(&handle.0)
-            .context("the batch ended with the process that submitted it")?;
+            .context("these cells stopped with the gfxmatrix process that started them")?;
         let mut board =
             JobBoard::new(self.machines.iter().map(|machine| self.initial_state(machine)).collect());
         let mut refused = Vec::new();

@@ -43,12 +43,23 @@ impl ProbeSlots {
         state.free_on_cpu -= usize::from(on_cpu);
         drop(state);
         self.changed.notify_all();
-        let done = work();
-        let mut state = locked(&self.state);
+        let _taken = TakenSlot { slots: self, on_cpu };
+        work()
+    }
+}
+
+/// Gives the slot back when it is dropped, so after a panic too.
+struct TakenSlot<'a> {
+    slots: &'a ProbeSlots,
+    on_cpu: bool,
+}
+
+impl Drop for TakenSlot<'_> {
+    fn drop(&mut self) {
+        let mut state = locked(&self.slots.state);
         state.free += 1;
-        state.free_on_cpu += usize::from(on_cpu);
-        self.changed.notify_all();
-        done
+        state.free_on_cpu += usize::from(self.on_cpu);
+        self.slots.changed.notify_all();
     }
 }
 

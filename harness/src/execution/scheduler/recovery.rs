@@ -15,10 +15,12 @@ use super::health::Witness;
 use super::{Job, Machine, probe};
 use crate::domain::diagnosis::{Rules, Tag};
 use crate::domain::gpu::Gpu;
+use crate::domain::marker::PREFIX;
 use crate::domain::model::DeviceUse;
 use crate::domain::outcome::Observation;
 use crate::domain::spec::{CellSpec, Probe, Program};
 use crate::execution::install::{Prepared, tools};
+use crate::util::error::catch_panic;
 use crate::util::interrupt;
 
 /// A reset takes about ten seconds, and on some servers a minute.
@@ -73,6 +75,15 @@ impl GpuRecovery<'_> {
         }
         let health = &self.machine.gpus.health;
         self.grant.gpus.iter().for_each(|gpu| health.begin_check(gpu));
+        // No cell gets a GPU that is being checked, so the check must end after a panic too.
+        if let Err(error) = catch_panic(|| self.check_gpus()) {
+            self.grant.gpus.iter().for_each(|gpu| self.take_out_for(gpu, Some(error.to_string())));
+        }
+        self.grant.gpus.iter().for_each(|gpu| health.end_check(gpu));
+    }
+
+    fn check_gpus(&self) {
+        let health = &self.machine.gpus.health;
         for gpu in &self.grant.gpus {
             (self.say)(&format!("checking {} after a possible hang", name_of(gpu)));
             self.take_out_for(gpu, self.wait_for_recovery(gpu));
@@ -83,7 +94,6 @@ impl GpuRecovery<'_> {
                 self.take_out_for(other, self.ask_the_driver(&only(other)));
             }
         }
-        self.grant.gpus.iter().for_each(|gpu| health.end_check(gpu));
     }
 
     fn take_out_for(&self, gpu: &Gpu, problem: Option<String>) {
@@ -115,8 +125,8 @@ impl GpuRecovery<'_> {
             Ok(seen) => fault_in(&seen),
             // An engine starts no container whose device has gone. Any other fault is not the GPU's.
             Err(error) => {
-                let (said, nodes) = (format!("{error:#}"), self.machine.gpus.devices(grant).nodes);
-                let (node, _) = nodes.into_iter().find(|(on_host, _)| said.contains(on_host))?;
+                let (words, nodes) = (format!("{error:#}"), self.machine.gpus.devices(grant).nodes);
+                let (node, _) = nodes.into_iter().find(|(on_host, _)| words.contains(on_host))?;
                 Some(format!("the engine cannot pass {node}"))
             }
         }
@@ -167,8 +177,7 @@ impl GpuRecovery<'_> {
     fn append(&self, log: &Path, note: &str) {
         // A note that cannot be written costs no result.
         let file = std::fs::OpenOptions::new().create(true).append(true).open(log);
-        let _ =
-            file.and_then(|mut file| writeln!(file, "\n[gfxmatrix] {}", self.machine.secrets.redact(note)));
+        let _ = file.and_then(|mut file| writeln!(file, "\n{PREFIX}{}", self.machine.secrets.redact(note)));
     }
 }
 

@@ -21,6 +21,7 @@ use crate::domain::gpu::Gpu;
 use crate::domain::outcome::{End, Ending, Outcome};
 use crate::execution::install::Prepared;
 use crate::execution::runtime::{Process, Unsuitable};
+use crate::util::error::catch_panic;
 use crate::util::interrupt;
 use crate::util::memo::locked;
 
@@ -132,7 +133,26 @@ impl<'a> Worker<'a> {
         self.abandon(hopeless);
     }
 
+    /// Leaves all that has not started to other machines, after the dispatcher has failed.
+    pub fn retire(&self, error: &anyhow::Error) {
+        let end = self.end_of(error);
+        let hopeless = self.board().retire(self.at, &end);
+        self.abandon(hopeless);
+    }
+
+    /// Ends a cell that was handed out, with no second try.
+    pub fn end_in_error(&self, group: usize, job: &Job, error: &anyhow::Error) {
+        self.board().release(self.at, group, job, None);
+        self.finish(job, self.outcome(job, self.end_of(error)));
+    }
+
     pub fn prepare(&self, group: usize, job: &Job) {
+        if let Err(error) = catch_panic(|| self.make_environment(group, job)) {
+            self.give_up(group, &error);
+        }
+    }
+
+    fn make_environment(&self, group: usize, job: &Job) {
         let provisioner = self.machine.provisioner(&job.cell);
         let is_alone = self.board().machines.len() == 1;
         let place = if is_alone { String::new() } else { format!(" on {}", self.machine.name()) };
@@ -195,7 +215,9 @@ impl<'a> Worker<'a> {
         };
         if let Some((shape, deliver)) = self.spares.promise(gpu, next) {
             // If it fails, the cell starts its own container, and so meets the error itself.
-            scope.spawn(move || _ = shape.start(runtime).map(|process| deliver.send(process).ok()));
+            scope.spawn(move || {
+                _ = catch_panic(|| shape.start(runtime).map(|process| deliver.send(process).ok()))
+            });
         }
     }
 
@@ -216,7 +238,7 @@ impl<'a> Worker<'a> {
         std::thread::scope(|scope| {
             let starting = scope.spawn(|| self.supervisor_for(job, prepared, grant));
             super::access::ensure(self.machine, &job.cell, prepared, grant, say)?;
-            starting.join().expect("starting a supervisor does not panic")
+            starting.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 
@@ -233,10 +255,31 @@ impl<'a> Worker<'a> {
     fn run_cell<'s>(
         &'s self,
         scope: &'s Scope<'s, '_>,
-        &Assignment { group, ref job, ref prepared }: &Assignment,
+        assignment: &Assignment,
         grant: Grant,
         inherited: Option<Process>,
     ) -> Option<Process> {
+        let &Assignment { group, ref job, .. } = assignment;
+        // Unwinding stops the probe, and drops the cell's slot and its GPU lease.
+        let attempt = catch_panic(|| self.attempt(scope, assignment, grant, inherited));
+        let Attempt { mut outcome, no_result, kept } =
+            attempt.inspect_err(|error| self.end_in_error(group, job, error)).ok()?;
+        let has_result = no_result.is_none();
+        let given_up = self.board().release(self.at, group, job, no_result);
+        if !has_result {
+            outcome.end = given_up?;
+        }
+        self.finish(job, outcome);
+        kept
+    }
+
+    fn attempt<'s>(
+        &'s self,
+        scope: &'s Scope<'s, '_>,
+        &Assignment { group, ref job, ref prepared }: &Assignment,
+        grant: Grant,
+        inherited: Option<Process>,
+    ) -> Attempt {
         let mut outcome = self.outcome(job, End::Unchanged);
         outcome.gpus.clone_from(&grant.gpus);
         let (mut during_probe, mut kept) = (false, None);
@@ -274,17 +317,25 @@ impl<'a> Worker<'a> {
         }
         drop(grant);
         let lost = NoResult::HostLost { during_probe };
-        let (end, no_result) = match observed {
-            Ok(Some(Ok(observation))) => (Some(End::Ran(Box::new(observation))), None),
-            Ok(None) => (None, Some(lost)),
-            Err(_) if self.is_lost() => (None, Some(lost)),
-            Ok(Some(Err(error))) | Err(error) => (None, Some(NoResult::Failed(self.end_of(&error)))),
+        let no_result = match observed {
+            Ok(Some(Ok(observation))) => {
+                outcome.end = End::Ran(Box::new(observation));
+                None
+            }
+            Ok(None) => Some(lost),
+            Err(_) if self.is_lost() => Some(lost),
+            Ok(Some(Err(error))) | Err(error) => Some(NoResult::Failed(self.end_of(&error))),
         };
-        let given_up = self.board().release(self.at, group, job, no_result);
-        outcome.end = end.or(given_up)?;
         outcome.inputs = outcome.host.as_ref().map(|host| probe::inputs(&job.cell, prepared, host));
         outcome.environment = Some(Arc::clone(&prepared.environment));
-        self.finish(job, outcome);
-        kept
+        Attempt { outcome, no_result, kept }
     }
+}
+
+struct Attempt {
+    /// Its `end` counts only if there is no `no_result`.
+    outcome: Outcome,
+    no_result: Option<NoResult>,
+    /// The supervisor, if it can take another cell.
+    kept: Option<Process>,
 }

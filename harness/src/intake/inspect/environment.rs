@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
-use serde_json::json;
 
 use super::{Library, Scan, TargetId, scan_tar};
 use crate::domain::knowledge::targets::{OVERRIDE, Targets, name_from_override};
 use crate::domain::spec::{CellSpec, Container};
 use crate::execution::install::{Prepared, tools};
+use crate::execution::protocol::stream_folder::StreamFolder;
 use crate::execution::runtime::{Devices, Launch, Role, Runtime};
 
 /// Reads each folder once, however many cells share it.
@@ -59,7 +59,7 @@ impl<'a> EnvironmentScanner<'a> {
         let role = Role::Probe { container: &Container::default(), devices: &Devices::default() };
         let mut process = runtime.spawn(&Launch { base: &prepared.base, argv, role })?;
         // If it has already ended, its output says why.
-        let _ = process.send_line(&json!({"folder": folder, "shown_as": shown_as}));
+        let _ = process.send_line(&StreamFolder { folder, shown_as });
         Ok(scan_tar(process.output.stdout(), self.table)?)
     }
 }

@@ -56,14 +56,14 @@ pub fn check_all(
         }
         Err(error) if error.is::<BadInput>() => return Err(error),
         Err(error) => {
-            checks.push(Check::failed("engine", &format!("{error:#}"), "start it, or use --engine local"));
+            checks.push(Check::of_error("engine", &error, "start it, or use --engine local"));
             checks.extend(check_gpus_alone(&Gpus::of_this_machine(&engine.simulate, 1)));
         }
     }
     let is_local = engine.kind != EngineKind::Docker;
     checks.push(match cache_dir() {
         Ok(cache) => disk::of_folder("the cache", &cache, is_local, "set GFXMATRIX_CACHE to another folder"),
-        Err(error) => Check::failed("disk", &format!("{error:#}"), "set GFXMATRIX_CACHE"),
+        Err(error) => Check::of_error("disk", &error, "set GFXMATRIX_CACHE"),
     });
     checks.push(disk::of_folder("the store", store, false, "name another folder with --store"));
     // A matrix that could not be read may rule out the host's indexes.

@@ -83,7 +83,7 @@ pub fn permissions(machine: &Machine, from_inside: Option<&Result<Observation>>)
                 "pull one, and name it with --default-image",
             )
         }
-        Some(Err(error)) => Check::failed("permissions", &format!("{error:#}"), &mend),
+        Some(Err(error)) => Check::of_error("permissions", error, &mend),
         Some(Ok(seen)) => match (seen.output.facts.get("denied"), &seen.output.failure) {
             (Some(node), _) => Check::failed("permissions", &format!("a cell may not open {node}"), &mend),
             (_, Some(problem)) => Check::failed("driver", problem, reset),

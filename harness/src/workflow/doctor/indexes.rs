@@ -36,9 +36,7 @@ pub fn check(client: &Client, cells: &[CellSpec]) -> Vec<Check> {
 fn ask(client: &Client, index: &Index, needed: Option<&str>) -> Check {
     let url = without_login(&index.url);
     match (client.releases(needed.unwrap_or(ANY_PACKAGE), std::slice::from_ref(index), &[]), needed) {
-        (Err(error), _) => {
-            Check::failed("indexes", &format!("{error:#}"), "check its address, or try again later")
-        }
+        (Err(error), _) => Check::of_error("indexes", &error, "check its address, or try again later"),
         (Ok(releases), Some(package)) if releases.is_empty() => {
             let mend = "check the index's name, its ROCm version and the GPU's family";
             Check::problem(Status::Failed, "indexes", format!("{url} has no {package}"), mend)

@@ -12,8 +12,10 @@ pub use self::checkup::check_all;
 use crate::domain::names::Target;
 use crate::domain::spec::{CellSpec, EnvironmentSpec, ImageSpec};
 use crate::execution::install::Prepared;
+use crate::execution::runtime::ImageNotPulled;
 use crate::execution::scheduler::{Gpus, Machine};
 use crate::report::checks::{Check, Status};
+use crate::util::error;
 
 /// `cells` are those of the given matrix, if there is one.
 fn check_machine(machine: &Machine, cells: &[CellSpec]) -> Vec<Check> {
@@ -82,15 +84,20 @@ fn python(machine: &Machine, cell: &CellSpec) -> (Check, Option<Prepared>) {
                 Some(prepared),
             );
         }
-        Ok(Err(refusal)) => refusal.log,
-        Err(error) => format!("{error:#}"),
+        Ok(Err(refusal)) => anyhow::anyhow!(refusal.log),
+        Err(error) => error,
     };
-    let check = match error.split_once(", and --pull is") {
-        Some((absent, _)) => {
+    let check = match error::find(&error) {
+        Some(ImageNotPulled(image)) => {
             let mend = "`run` pulls it; to have it checked here, `docker pull` it first";
-            Check::problem(Status::Warning, "python", format!("not checked: {absent}"), mend)
+            Check::problem(
+                Status::Warning,
+                "python",
+                format!("not checked: the engine has no image {image}"),
+                mend,
+            )
         }
-        None => Check::failed("python", &error, "use an image or host that has Python 3.8 or later"),
+        None => Check::of_error("python", &error, "use an image or host that has Python 3.8 or later"),
     };
     (check, None)
 }

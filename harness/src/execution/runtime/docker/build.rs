@@ -15,6 +15,7 @@ use crate::domain::spec::ImageBuild;
 use crate::execution::index::HostSettings;
 use crate::execution::runtime::build_context;
 use crate::util::digest::digest;
+use crate::util::error::Hinted;
 
 /// Engine 23, whose own BuildKit is the first to read heredocs.
 const BUILDKIT_API: (usize, usize) = (1, 42);
@@ -43,8 +44,7 @@ impl Docker {
             first_heredoc(&build_context::dockerfile(build)?).filter(|_| !self.is_podman)
         {
             Err(anyhow!(
-                "its line {line} starts a heredoc, whose body Docker's classic builder would skip\n\
-                 hint: BuildKit reads it; use Docker Engine 23 or later, and install the buildx plugin beside gfxmatrix"
+                Hinted::new(format!("its line {line} starts a heredoc, whose body Docker's classic builder would skip")).hint("BuildKit reads it; use Docker Engine 23 or later, and install the buildx plugin beside gfxmatrix")
             ))
         } else {
             self.build_through_the_api(request)

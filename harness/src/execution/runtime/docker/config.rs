@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bollard::auth::DockerCredentials;
+use docker_credential::DockerCredential;
 use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::domain::names::ImageRef;
 
 /// The name under which `docker login` files Docker Hub.
 const HUB: &str = "https://index.docker.io/v1/";
@@ -15,23 +17,9 @@ const HUB: &str = "https://index.docker.io/v1/";
 #[serde(default, rename_all = "camelCase")]
 pub struct Config {
     pub current_context: String,
-    auths: BTreeMap<String, Auth>,
+    auths: BTreeMap<String, serde_json::Map<String, Value>>,
     creds_store: Option<String>,
     cred_helpers: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Auth {
-    auth: String,
-    identitytoken: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct HelperAnswer {
-    username: String,
-    secret: String,
 }
 
 pub fn dir() -> PathBuf {
@@ -45,12 +33,8 @@ pub fn read() -> Config {
     serde_json::from_str(&text).unwrap_or_default()
 }
 
-pub fn registry_of(image: &str) -> &str {
-    match image.split_once('/') {
-        Some(("docker.io" | "index.docker.io", _)) => HUB,
-        Some((first, _)) if first.contains(['.', ':']) || first == "localhost" => first,
-        _ => HUB,
-    }
+pub fn registry_of(image: &ImageRef) -> &str {
+    image.registry().unwrap_or(HUB)
 }
 
 fn host_of(registry: &str) -> &str {
@@ -58,11 +42,12 @@ fn host_of(registry: &str) -> &str {
 }
 
 impl Config {
+    /// As in the `docker` command, a helper wins over a login saved in the file. `docker_credential`
+    /// has it the other way round, so it is shown one source at a time.
     pub fn login(&self, registry: &str) -> Option<DockerCredentials> {
         let helper = self.cred_helpers.get(host_of(registry)).or(self.creds_store.as_ref());
-        let login =
-            helper.and_then(|helper| ask_helper(helper, registry)).or_else(|| self.saved_login(registry))?;
-        Some(DockerCredentials { serveraddress: Some(registry.to_owned()), ..login })
+        let from_helper = helper.and_then(|helper| login_from(&json!({"credsStore": helper}), registry));
+        from_helper.or_else(|| self.saved_login(registry))
     }
 
     /// For a build, whose Dockerfile may name any registry.
@@ -73,25 +58,24 @@ impl Config {
 
     fn saved_login(&self, registry: &str) -> Option<DockerCredentials> {
         let (_, saved) = self.auths.iter().find(|(name, _)| host_of(name) == host_of(registry))?;
-        let pair = String::from_utf8(BASE64_STANDARD.decode(&saved.auth).ok()?).ok()?;
-        let (username, password) = pair.split_once(':')?;
-        Some(DockerCredentials {
-            username: Some(username.to_owned()),
-            password: Some(password.to_owned()),
-            identitytoken: saved.identitytoken.clone(),
-            ..Default::default()
-        })
+        let mut saved = saved.clone();
+        saved.retain(|_, value| *value != "");
+        login_from(&json!({"auths": {registry: saved}}), registry)
     }
 }
 
-fn ask_helper(helper: &str, registry: &str) -> Option<DockerCredentials> {
-    let answer =
-        duct::cmd!(format!("docker-credential-{helper}"), "get").stdin_bytes(registry).stderr_null().read();
-    let HelperAnswer { username, secret } = serde_json::from_str(&answer.ok()?).ok()?;
-    Some(match username.as_str() {
-        "<token>" => DockerCredentials { identitytoken: Some(secret), ..Default::default() },
-        _ => DockerCredentials { username: Some(username), password: Some(secret), ..Default::default() },
-    })
+fn login_from(config: &Value, registry: &str) -> Option<DockerCredentials> {
+    let login = DockerCredentials { serveraddress: Some(registry.to_owned()), ..Default::default() };
+    Some(
+        match docker_credential::get_credential_from_reader(config.to_string().as_bytes(), registry).ok()? {
+            DockerCredential::IdentityToken(token) => {
+                DockerCredentials { identitytoken: Some(token), ..login }
+            }
+            DockerCredential::UsernamePassword(username, password) => {
+                DockerCredentials { username: Some(username), password: Some(password), ..login }
+            }
+        },
+    )
 }
 
 #[cfg(test)]
@@ -102,7 +86,8 @@ mod tests {
     fn a_login_goes_only_to_its_own_registry() {
         let json = r#"{"auths": {"https://index.docker.io/v1/": {"auth": "aHViOmE6Yg=="}, "r.example:5000": {"auth": "bWU6cHc="}}}"#;
         let config: Config = serde_json::from_str(json).unwrap();
-        let password = |image| config.login(registry_of(image)).and_then(|login| login.password);
+        let password =
+            |image: &str| config.login(registry_of(&image.into())).and_then(|login| login.password);
         assert_eq!(password("rocm/pytorch:latest").unwrap(), "a:b");
         assert_eq!(password("r.example:5000/team/image").unwrap(), "pw");
         assert_eq!(password("r.example/team/image"), None);

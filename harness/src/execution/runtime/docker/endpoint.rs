@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use bollard::API_DEFAULT_VERSION;
 use serde_json::Value;
 
@@ -13,6 +13,7 @@ use super::config;
 use super::ssh::{Address, Tunnel};
 use crate::util::digest::sha256_hex;
 use crate::util::error::BadInput;
+use crate::util::error::Hinted;
 
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
 /// A commit or an upload answers only when it is done; each call has a limit of its own.
@@ -74,8 +75,9 @@ impl Endpoint {
         let meta = std::fs::read(contexts.join("meta").join(&id).join("meta.json")).ok();
         let meta: Option<Value> = meta.and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let host = meta.as_ref().and_then(|meta| meta["Endpoints"]["docker"]["Host"].as_str());
-        let host = host
-            .with_context(|| format!("there is no Docker context `{name}`\nhint: see `docker context ls`"))?;
+        let host = host.ok_or_else(|| {
+            Hinted::new(format!("there is no Docker context `{name}`")).hint("see `docker context ls`")
+        })?;
         let certificates =
             Some(contexts.join("tls").join(id).join("docker")).filter(|folder| folder.is_dir());
         Ok(Endpoint { host: host.to_owned(), certificates })

@@ -10,10 +10,12 @@ use futures_util::StreamExt;
 
 use super::{CALL_PATIENCE, DEFAULT_IMAGE, Docker, config, is_not_found, origin, string_map};
 use crate::domain::model::Image;
+use crate::domain::names::ImageRef;
 use crate::domain::spec::ImageSpec;
 use crate::execution::index::HostSettings;
-use crate::execution::runtime::{Base, Chunk};
+use crate::execution::runtime::{Base, Chunk, ImageNotPulled};
 use crate::util::digest::digest;
+use crate::util::error::Hinted;
 
 const APT_SCRIPT: &str = include_str!("../../../../../containers/apt-install.sh");
 /// ROCm images run to tens of gigabytes.
@@ -40,9 +42,13 @@ impl Docker {
         match spec {
             ImageSpec::Named(name) => self.named(name, say),
             ImageSpec::Build(build) => self.build(build, network, say),
-            ImageSpec::Default => self.named(self.options.default_image.as_deref().unwrap_or(DEFAULT_IMAGE), say).map_err(
-                |error| anyhow!("{error:#}\nhint: the matrix names no image; choose one that has Python with --default-image"),
-            ),
+            ImageSpec::Default => self
+                .named(self.options.default_image.as_deref().unwrap_or(DEFAULT_IMAGE), say)
+                .map_err(|error| {
+                    Hinted::wrap(error)
+                        .hint("the matrix names no image; choose one that has Python with --default-image")
+                        .into()
+                }),
             ImageSpec::Host => bail!("the host's own system is not an image"),
         }
     }
@@ -66,7 +72,7 @@ impl Docker {
     fn named(&self, name: &str, say: &dyn Fn(&str)) -> Result<Image> {
         let Some(present) = self.inspect(name)? else {
             if self.options.pull == Pull::Never {
-                bail!("the engine has no image {name}, and --pull is `never`");
+                bail!(ImageNotPulled(name.into()));
             }
             say(&format!("pulling {name}"));
             return self
@@ -74,11 +80,12 @@ impl Docker {
                 .with_context(|| format!("the image {name} is not on the engine and cannot be pulled"));
         };
         let known = self.known_digest(name, &present);
-        if self.options.pull != Pull::Newer || name.contains("sha256:") {
+        if self.options.pull != Pull::Newer || ImageRef::from(name).is_immutable() {
             return Ok(described(name, &present, known));
         }
         // A name with no registry in it may be a private one, and is sent nowhere.
-        let ask = || origin::names_a_registry(name).then(|| self.digest_in_registry(name, &present))?;
+        let ask =
+            || ImageRef::from(name).names_a_registry().then(|| self.digest_in_registry(name, &present))?;
         let local = described(name, &present, known.or_else(ask));
         if local.digest.is_none() {
             if self.setup.digests_every_tag {
@@ -121,9 +128,8 @@ impl Docker {
     /// Returns the digest that the registry served, where the engine tells it.
     pub(super) fn pull(&self, name: &str) -> Result<Option<String>> {
         // With no tag, the API would pull every tag of the repository.
-        let tagged = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
-        let from_image = Some(if tagged { name.to_owned() } else { format!("{name}:latest") });
-        let login = config::read().login(config::registry_of(name));
+        let from_image = Some(ImageRef::from(name).with_default_tag());
+        let login = config::read().login(config::registry_of(&name.into()));
         self.api.wait_interruptibly(IMAGE_PATIENCE, async {
             let options = CreateImageOptions { from_image, ..Default::default() };
             let mut progress = std::pin::pin!(self.api.client.create_image(Some(options), None, login));
@@ -181,15 +187,15 @@ impl Docker {
             network.proxies.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
         // If the script has already ended, its output says why.
         let _ = process.input.write_all(format!("{settings}\n{}END\n", network.certificates).as_bytes());
-        let (mut said, mut log) = (Vec::new(), Vec::new());
+        let (mut stdout, mut log) = (Vec::new(), Vec::new());
         let deadline = Instant::now() + IMAGE_PATIENCE;
         while let Some(chunk) = process.output.next(Some(deadline))? {
             match chunk {
-                Chunk::Stdout(bytes) => said.extend(bytes),
+                Chunk::Stdout(bytes) => stdout.extend(bytes),
                 Chunk::Stderr(bytes) => log.extend(bytes),
             }
         }
-        if said.trim_ascii() != b"installed" {
+        if stdout.trim_ascii() != b"installed" {
             bail!("{}", last_lines(&String::from_utf8_lossy(&log)));
         }
         let (repo, tag) = tag.split_once(':').unwrap_or_default();

@@ -1,31 +1,28 @@
 //! One small container on an engine's host, which reads that host's GPUs and holds their leases.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bollard::models::ContainerCreateBody;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 
 use super::containers::{self, Removals};
 use super::{Api, CALL_PATIENCE, Docker};
 use crate::execution::gpu::lease::{FOLDER_NAME, Leases, PARENTS};
 use crate::execution::gpu::{self, Discovery, Sysfs};
+use crate::execution::protocol::Request;
+use crate::execution::protocol::keeper::{Acquire, Notice, SCRIPT, Snapshot, Start};
 use crate::execution::runtime::Process;
 use crate::util::memo::locked;
 
-const SCRIPT: &str = include_str!("../../../../../containers/keeper.py");
 /// The keeper frees its GPUs after this much silence, as when the harness's machine loses power.
 const SILENCE: Duration = Duration::from_secs(300);
 
 pub struct Keeper {
     pub found: Discovery,
     line: Mutex<Option<Line>>,
-    greeting: Value,
+    greeting: Start,
     is_faked: bool,
     container: ContainerCreateBody,
     api: Arc<Api>,
@@ -42,12 +39,6 @@ struct Line {
     process: Process,
     /// The engine's count of them when the keeper started.
     outages: u64,
-}
-
-#[derive(Deserialize)]
-struct Snapshot {
-    files: BTreeMap<String, String>,
-    on_sysfs: bool,
 }
 
 impl Docker {
@@ -77,9 +68,8 @@ impl Docker {
         host.security_opt = Some(vec!["label=disable".to_owned()]);
         // The kernel shows a GPU's properties only to a cgroup that may use its render node.
         host.device_cgroup_rules = (!self.is_rootless).then(|| vec!["c 226:* rw".to_owned()]);
-        let greeting = json!({
-            "patterns": Sysfs::PATTERNS, "parents": places, "folder": name, "silence": SILENCE.as_secs(),
-        });
+        let greeting =
+            Start { patterns: Sysfs::PATTERNS, parents: places, folder: name, silence: SILENCE.as_secs() };
         let mut keeper = Keeper {
             found: Discovery::default(),
             line: Mutex::default(),
@@ -111,9 +101,9 @@ impl Keeper {
     pub fn try_acquire(self: &Arc<Keeper>, minors: &[u32], slots: u32) -> Result<Option<KeptLease>> {
         let mut slot = locked(&self.line);
         let id = crate::util::unique::unique_id();
-        let request = json!({"take": id, "minors": minors, "slots": slots});
+        let request = Acquire { lease: &id, minors, slots };
         let outages = self.api.pulse.health().outages;
-        let asked = match slot.as_mut().map(|line| (line.ask::<bool>(&request), line.outages)) {
+        let asked = match slot.as_mut().map(|line| (line.ask(&request), line.outages)) {
             Some((Ok(won), _)) => Ok(won),
             Some((Err(error), before)) if before == outages => Err(error),
             _ => self.restart().and_then(|line| slot.insert(line).ask(&request)),
@@ -130,7 +120,7 @@ impl Keeper {
         Ok(line)
     }
 
-    fn tell(&self, message: &Value) {
+    fn tell(&self, message: &Notice) {
         // A keeper that cannot hear this has lost its leases, or soon will.
         let _ = locked(&self.line).as_mut().map(|line| line.process.send_line(message));
     }
@@ -138,7 +128,7 @@ impl Keeper {
 
 impl Drop for KeptLease {
     fn drop(&mut self) {
-        self.keeper.tell(&json!({"release": self.id}));
+        self.keeper.tell(&Notice::Release { lease: &self.id });
     }
 }
 
@@ -146,15 +136,15 @@ fn break_silences(keeper: &Weak<Keeper>) {
     loop {
         std::thread::sleep(SILENCE / 10);
         let Some(keeper) = keeper.upgrade() else { return };
-        keeper.tell(&json!({}));
+        keeper.tell(&Notice::Heartbeat);
     }
 }
 
 impl Line {
-    fn ask<T: DeserializeOwned>(&mut self, request: &Value) -> Result<T> {
+    fn ask<R: Request>(&mut self, request: &R) -> Result<R::Answer> {
         self.process.ask(request, CALL_PATIENCE)?.map_err(|last_words| {
             anyhow!(
-                "the GPU keeper ended: {}",
+                "the container that holds the host's GPU locks ended: {}",
                 last_words.as_deref().unwrap_or("its engine or host went away")
             )
         })

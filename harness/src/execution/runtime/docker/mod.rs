@@ -32,6 +32,7 @@ use super::{Base, Capabilities, Health, Launch, Process, Runtime, System};
 use crate::domain::model::Image;
 use crate::domain::spec::ImageSpec;
 use crate::execution::index::HostSettings;
+use crate::util::error::Hinted;
 use crate::util::interrupt;
 use crate::util::memo::Memo;
 
@@ -138,13 +139,14 @@ impl Docker {
                 (true, true) => "add yourself to the group `docker`, or use --engine local",
                 (true, false) => "start Docker, or run without containers: --engine local",
             };
-            anyhow!("no Docker engine answers at {endpoint}: {cause}\nhint: {hint}")
+            anyhow!(Hinted::new(format!("no Docker engine answers at {endpoint}: {cause}")).hint(hint))
         };
         let api = Api::open(endpoint, options.patience.unwrap_or(PING_PATIENCE)).map_err(unreachable)?;
         let version = api.client.client_version();
         if (version.major_version, version.minor_version) < OLDEST_API {
             bail!(
-                "the engine at {endpoint} has API {version}, which is too old\nhint: use Docker Engine 20.10 or later"
+                Hinted::new(format!("the engine at {endpoint} has API {version}, which is too old"))
+                    .hint("use Docker Engine 20.10 or later")
             );
         }
         let info = api.wait(CALL_PATIENCE, api.client.info()).map_err(unreachable)?;

@@ -8,15 +8,17 @@ use std::path::PathBuf;
 use bollard::models::ImageInspect;
 
 use super::{CALL_PATIENCE, Docker, config};
+use crate::domain::names::ImageRef;
 use crate::util::digest::digest;
 
 impl Docker {
     /// The image's digest in the repository of `name`, if that is known to be pullable with no question asked.
     pub(super) fn known_digest(&self, name: &str, image: &ImageInspect) -> Option<String> {
         let mut pulls = image.identity.iter().flat_map(|identity| identity.pull.iter().flatten());
-        let engine_pulled_it = pulls
-            .any(|pull| pull.repository.as_deref().is_some_and(|from| repository(from) == repository(name)));
-        let is_sure = !self.setup.digests_every_tag || engine_pulled_it || name.contains('@');
+        let engine_pulled_it =
+            pulls.any(|pull| pull.repository.as_deref().is_some_and(|from| is_same_repository(from, name)));
+        let is_sure =
+            !self.setup.digests_every_tag || engine_pulled_it || ImageRef::from(name).digest().is_some();
         digests(name, image)
             .find(|digest| is_sure || record_of(digest).is_some_and(|file| file.exists()))
             .cloned()
@@ -28,7 +30,7 @@ impl Docker {
             // Podman cannot merely ask. Pulling by digest moves no tag, and fetches no layer that is there.
             true => self.pull(digest).is_ok(),
             false => {
-                let login = config::read().login(config::registry_of(name));
+                let login = config::read().login(config::registry_of(&name.into()));
                 self.api.wait(CALL_PATIENCE, self.api.client.inspect_registry_image(digest, login)).is_ok()
             }
         };
@@ -40,7 +42,7 @@ impl Docker {
 
 /// The digests that the engine gives the image in the repository that `name` points at.
 pub fn digests<'a>(name: &'a str, image: &'a ImageInspect) -> impl Iterator<Item = &'a String> {
-    image.repo_digests.iter().flatten().filter(move |digest| repository(digest) == repository(name))
+    image.repo_digests.iter().flatten().filter(move |digest| is_same_repository(digest, name))
 }
 
 /// Notes that a registry holds this digest. A lost note costs a refresh, never an image.
@@ -51,42 +53,11 @@ pub fn remember(digest: &str) -> Option<()> {
 }
 
 fn record_of(reference: &str) -> Option<PathBuf> {
-    let key = digest(&(repository(reference), reference.split_once('@')?.1), 32);
+    let reference = ImageRef::from(reference);
+    let key = digest(&(reference.repository(), reference.digest()?), 32);
     Some(crate::execution::runtime::local::cache_dir().ok()?.join("pulled").join(key))
 }
 
-fn repository(reference: &str) -> &str {
-    let tagged = reference.split('@').next().unwrap_or_default();
-    let name = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(tagged, |(name, _)| name);
-    name.trim_start_matches("index.docker.io/")
-        .trim_start_matches("docker.io/")
-        .trim_start_matches("library/")
-}
-
-/// Podman files its own builds under `localhost/`.
-pub fn names_a_registry(name: &str) -> bool {
-    name.split_once('/').is_some_and(|(first, _)| first.contains(['.', ':']))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_spelling_of_a_repository_is_one() {
-        for name in
-            ["python", "python:3.12", "docker.io/library/python@sha256:ab", "library/python:3@sha256:ab"]
-        {
-            assert_eq!(repository(name), "python");
-        }
-        assert_eq!(repository("r.example:5000/team/image"), "r.example:5000/team/image");
-    }
-
-    #[test]
-    fn only_a_host_names_a_registry() {
-        assert!(["docker.io/rocm/pytorch", "localhost:5000/a:1"].into_iter().all(names_a_registry));
-        assert!(
-            !["mine:1.0", "team/mine:1.0", "localhost/mine", "sha256:ab"].into_iter().any(names_a_registry)
-        );
-    }
+fn is_same_repository(one: &str, other: &str) -> bool {
+    ImageRef::from(one).repository() == ImageRef::from(other).repository()
 }

@@ -8,6 +8,8 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::refusal::{Pace, Refusal, SBATCH_SLEEPS};
 use super::spool::Spool;
+use crate::domain::gpu::ROCR_FILTER;
+use crate::util::error::Hinted;
 use crate::util::interrupt;
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -17,15 +19,8 @@ const FAILOVER_PATIENCE: Duration = Duration::from_secs(180);
 /// Longer than Slurm's usual wait between SIGTERM and SIGKILL.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(45);
 /// These would hide our jobs, make `sbatch` wait, or pass for a grant on the node.
-const DROPPED_VARIABLES: [&str; 7] = [
-    "SLURM_ARRAY_",
-    "SQUEUE_",
-    "SCANCEL_",
-    "SBATCH_WAIT",
-    "SBATCH_ERROR",
-    "SLURM_JOB_GPUS",
-    "ROCR_VISIBLE_DEVICES",
-];
+const DROPPED_VARIABLES: [&str; 7] =
+    ["SLURM_ARRAY_", "SQUEUE_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ERROR", "SLURM_JOB_GPUS", ROCR_FILTER];
 
 fn run(program: &str, args: &[String], input: &str) -> Result<String> {
     let errors = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
@@ -41,9 +36,11 @@ fn run(program: &str, args: &[String], input: &str) -> Result<String> {
         command.process_group(0);
         Ok(())
     });
-    let hint = "hint: --engine slurm needs Slurm's commands; run it on a login node";
-    let handle = command.start().map_err(|error| anyhow!("cannot start {program}: {error}\n{hint}"))?;
-    let failure = |said: String| anyhow!("{program} failed: {}", said.trim().replace('\n', "; "));
+    let hint = "--engine slurm needs Slurm's commands; run it on a login node";
+    let handle = command
+        .start()
+        .map_err(|error| Hinted::new(format!("cannot start {program}: {error}")).hint(hint))?;
+    let failure = |output: String| anyhow!("{program} failed: {}", output.trim().replace('\n', "; "));
     let began = Instant::now();
     let output = loop {
         if let Some(output) = handle.wait_timeout(TICK)? {
@@ -120,9 +117,9 @@ impl Cluster {
         args.push(format!("--output={}", Spool::job_output(&dir, if is_array { "%A_%a" } else { "%j" })));
         args.extend(is_array.then(|| format!("--array=0-{}", count - 1)));
         args.extend(flags);
-        let said = run("sbatch", &args, script)?;
-        let id = said.lines().rev().find_map(|line| line.split(';').next()?.trim().parse::<u64>().ok());
-        let id = id.with_context(|| format!("sbatch gave no job id, but said: {}", said.trim()))?;
+        let output = run("sbatch", &args, script)?;
+        let id = output.lines().rev().find_map(|line| line.split(';').next()?.trim().parse::<u64>().ok());
+        let id = id.with_context(|| format!("sbatch gave no job id, but said: {}", output.trim()))?;
         Ok((0..count).map(|task| if is_array { format!("{id}_{task}") } else { id.to_string() }).collect())
     }
 }

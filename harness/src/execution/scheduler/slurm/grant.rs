@@ -3,7 +3,7 @@
 //! `SLURM_JOB_GPUS` counts over the whole node. `ROCR_VISIBLE_DEVICES` does too, unless a device
 //! cgroup confines the job: then it counts only what the job can open. It may also hold unique ids.
 
-use crate::domain::gpu::Gpu;
+use crate::domain::gpu::{Gpu, count_before};
 use crate::execution::gpu::Discovery;
 
 pub struct Variables {
@@ -19,7 +19,7 @@ pub fn granted(
 ) -> Result<Vec<Gpu>, String> {
     let (denied, mut open): (Vec<Gpu>, Vec<Gpu>) = found.gpus.iter().cloned().partition(is_denied);
     for gpu in &mut open {
-        gpu.index -= denied.iter().filter(|other| other.index < gpu.index).count() as u32;
+        gpu.index -= count_before(gpu, &denied);
     }
     let is_confined = !denied.is_empty() || !found.notes.is_empty();
     let [job_gpus, visible] = [&variables.job_gpus, &variables.visible].map(|list| {

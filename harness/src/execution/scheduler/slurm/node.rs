@@ -13,11 +13,12 @@ use jiff::Timestamp;
 use super::grant::{Variables, granted};
 use super::memory::OomCounter;
 use super::spool::{News, Order, Spool};
-use crate::domain::gpu::Gpu;
+use crate::domain::gpu::{Gpu, ROCR_FILTER};
 use crate::domain::model::Host;
 use crate::domain::names::Target;
 use crate::domain::outcome::{End, Outcome};
 use crate::execution::scheduler::{Event, Machine, Pool, Scheduler};
+use crate::util::error::catch_panic;
 use crate::util::interrupt;
 use crate::util::secrets::Secrets;
 
@@ -42,8 +43,8 @@ pub fn run(
     connect: impl FnOnce(Secrets) -> Result<Machine>,
 ) -> Result<()> {
     interrupt::listen()?;
-    let spool =
-        Spool::open(dir).with_context(|| format!("this node cannot see the spool {}", dir.display()))?;
+    let spool = Spool::open(dir)
+        .with_context(|| format!("this node cannot see the spool folder {}", dir.display()))?;
     let batch = first + variable("SLURM_ARRAY_TASK_ID").map_or(Ok(0), |task| task.parse())?;
     let node =
         variable("SLURMD_NODENAME").context("this command is for Slurm to run; use `run --engine slurm`")?;
@@ -59,8 +60,8 @@ pub fn run(
         oom_counter: OomCounter::of_this_job(Path::new(&root)),
     };
     signal_hook::flag::register(signal_hook::consts::SIGCONT, Arc::clone(&writer.continued))?;
-    match connect(order.secrets.clone()).and_then(|machine| fit(machine, &order, simulated, spool.choices()))
-    {
+    let fitted = || fit(connect(order.secrets.clone())?, &order, simulated, spool.choices());
+    match catch_panic(fitted).flatten() {
         Ok(machine) => run_jobs(machine, order, &mut writer)?,
         Err(_) if interrupt::requested() => {}
         Err(error) => {
@@ -80,8 +81,7 @@ fn fit(mut machine: Machine, order: &Order, simulated: bool, choices: PathBuf) -
     } else if simulated || order.whole_node || found.gpus.is_empty() {
         found.gpus.clone()
     } else {
-        let variables =
-            Variables { job_gpus: variable("SLURM_JOB_GPUS"), visible: variable("ROCR_VISIBLE_DEVICES") };
+        let variables = Variables { job_gpus: variable("SLURM_JOB_GPUS"), visible: variable(ROCR_FILTER) };
         granted(found, &variables, is_denied).map_err(|problem| anyhow!(problem))?
     };
     let own = share.iter().filter(|gpu| gpu.target == order.target).count();
@@ -121,10 +121,12 @@ fn run_jobs(machine: Machine, order: Order, writer: &mut SpoolWriter) -> Result<
     let (sender, events) = channel();
     std::thread::scope(|scope| {
         let watcher = scope.spawn(move || {
-            pool.watch(&handle, &mut |event| sender.send(event).map_err(|_| anyhow!("the spool is gone")))
+            pool.watch(&handle, &mut |event| {
+                sender.send(event).map_err(|_| anyhow!("cannot write results to the spool folder"))
+            })
         });
         writer.pass_on(events, &keys).inspect_err(|_| interrupt::abort())?;
-        watcher.join().map_err(|_| anyhow!("the pool panicked"))?
+        watcher.join().map_err(|_| anyhow!("gfxmatrix itself failed while it ran this node's cells"))?
     })
 }
 

@@ -125,7 +125,7 @@ impl Site {
                 return Err(format!("`{flag}` in `sbatch` is not one flag; write each as \"--name=value\""));
             }
             if OWN_FLAGS.iter().any(|own| name == *own || (own.len() == 2 && name.starts_with(own))) {
-                return Err(format!("`{flag}` cannot be in `sbatch`: the harness needs its own way there"));
+                return Err(format!("`{flag}` cannot be in `sbatch`: gfxmatrix depends on how it is set"));
             }
         }
         if self.socket.is_some() && matches!(self.runtime, NodeRuntime::Local) {
