@@ -1,12 +1,13 @@
 //! What earlier runs of a matrix said of a cell.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use rusqlite::OptionalExtension;
 
 use super::results::stored_parts;
 use super::{Purpose, Run, Store, document_key};
+use crate::domain::change::{EarlierRuns, ResultInRun};
 use crate::domain::model::{CellResult, RunRecord, Verdict};
 use crate::domain::spec::CellSpec;
 use crate::util::secrets::Secrets;
@@ -23,21 +24,35 @@ impl Store {
         self.runs_before(run)?.first().map_or(Ok(Vec::new()), |last| self.nights_from(last, record))
     }
 
-    /// `last` whole; then, of the runs before it, the cells of `record` on which it had no say.
+    /// `last` whole; then, of the runs before it, what stands for the cells of `record` on which it had no say.
     pub fn nights_from(&self, last: &Run, record: &RunRecord) -> Result<Vec<RunRecord>> {
         let mut nights = vec![self.load(last)?];
         let judged = |cell: &&CellResult| cell.is_firm() || cell.verdict == Verdict::Flaky;
         let mut open: Vec<&CellResult> = record.cells.iter().filter(judged).collect();
-        settle(&mut open, &nights[0].cells);
+        settle(&mut open, record, &nights[0]);
+        // The open cells for which a cell of a matrix with other axes may yet stand.
+        let mut inheriting = open.clone();
+        inheriting.retain(|cell| last.info.has_shared_values_of(&cell.axes));
         let query = "SELECT detail FROM results WHERE run = ? AND final = 1 AND cell = ?
                      AND verdict NOT IN ('skipped', 'error', 'flaky')";
         for run in self.runs_before(last)? {
-            let mut cells = Vec::new();
-            for id in open.iter().map(|cell| &cell.id).collect::<BTreeSet<_>>() {
-                cells.extend(self.select_json::<CellResult>(query, (run.seq, id.as_str()))?);
-            }
-            if settle(&mut open, &cells) {
-                nights.push(self.record_of(&run, cells)?);
+            let before = inheriting.len();
+            inheriting.retain(|cell| run.info.has_shared_values_of(&cell.axes));
+            let lacked_a_value = inheriting.len() < before;
+            let night = if inheriting.iter().any(|cell| !run.info.has_axes_of(&cell.axes)) {
+                self.load(&run)?
+            } else {
+                let mut cells = Vec::new();
+                for id in open.iter().map(|cell| &cell.id).collect::<BTreeSet<_>>() {
+                    cells.extend(self.select_json::<CellResult>(query, (run.seq, id.as_str()))?);
+                }
+                if cells.is_empty() && !lacked_a_value {
+                    continue;
+                }
+                self.record_of(&run, cells)?
+            };
+            if settle(&mut open, record, &night) | settle(&mut inheriting, record, &night) | lacked_a_value {
+                nights.push(night);
             }
         }
         Ok(nights)
@@ -72,10 +87,8 @@ impl Store {
 }
 
 /// Drops from `open` the results that can be compared with one of `night`'s. True if there was any.
-fn settle(open: &mut Vec<&CellResult>, night: &[CellResult]) -> bool {
-    let mut by_cell: HashMap<&str, Vec<&CellResult>> = HashMap::new();
-    night.iter().for_each(|old| by_cell.entry(&old.id).or_default().push(old));
-    let before = open.len();
-    open.retain(|new| !by_cell.get(&*new.id).into_iter().flatten().any(|old| old.is_baseline_for(new)));
+fn settle(open: &mut Vec<&CellResult>, record: &RunRecord, night: &RunRecord) -> bool {
+    let (night, before) = (EarlierRuns::new(std::slice::from_ref(night)), open.len());
+    open.retain(|result| night.baseline(ResultInRun { result, record }).is_none());
     open.len() < before
 }

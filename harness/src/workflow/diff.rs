@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::domain::change::{Diff, EarlierRuns};
+use crate::domain::change::{Diff, EarlierRuns, gaps};
 use crate::domain::exit::Exit;
 use crate::domain::model::RunRecord;
-use crate::report::news;
+use crate::report::{self, news};
 use crate::store::{Purpose, Run, Store};
 use crate::util::error::BadInput;
-use crate::workflow::events::Listener;
+use crate::workflow::events::{Event, Listener};
 use crate::workflow::gate::FailOn;
 use crate::workflow::merge;
 
@@ -29,7 +29,18 @@ pub fn compare(options: &Options, listener: &dyn Listener) -> Result<(Diff, Exit
         None => newest(&options.store)?,
     };
     let diff = EarlierRuns::new(&earlier).compare(&record);
-    Ok((news::masked(&diff, &record, options.publish)?, FailOn::judge(&options.fail_on, &record, &diff)))
+    let gaps = if options.fail_on.is_empty() { Vec::new() } else { gaps_in(&record, earlier.first()) };
+    for gap in report::scrubbed(&record, options.publish, &gaps)? {
+        listener.hear(Event::Error(&crate::util::text::one_line(&gap)));
+    }
+    let exit =
+        if gaps.is_empty() { FailOn::judge(&options.fail_on, &record, &diff) } else { Exit::CouldNotRun };
+    Ok((news::masked(&diff, &record, options.publish)?, exit))
+}
+
+fn gaps_in(record: &RunRecord, before: Option<&RunRecord>) -> Vec<String> {
+    let lost = before.filter(|_| record.run.merged).and_then(|before| gaps::lost_job(before, record));
+    gaps::gaps(record).into_iter().chain(lost).collect()
 }
 
 fn newest(store: &Path) -> Result<(Vec<RunRecord>, RunRecord)> {

@@ -1,13 +1,16 @@
 //! What is new in a run, against the nights before it. Pure.
 
+mod baseline;
+pub mod gaps;
 #[cfg(test)]
 pub mod tests;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use self::baseline::Night;
 use crate::domain::difference::{self, Circumstances, Move};
 use crate::domain::model::{
     Axes, AxisInfo, AxisKind, CellResult, Culprit, Evidence, RunInfo, RunRecord, UNSET, Verdict,
@@ -90,7 +93,7 @@ pub struct ResultInRun<'a> {
 /// The earlier runs, newest first. Only the first need be whole.
 pub struct EarlierRuns<'a> {
     last: Option<&'a RunRecord>,
-    by_cell: HashMap<&'a str, Vec<ResultInRun<'a>>>,
+    nights: Vec<Night<'a>>,
 }
 
 impl<'a> ResultInRun<'a> {
@@ -106,34 +109,24 @@ impl<'a> ResultInRun<'a> {
 
 impl<'a> EarlierRuns<'a> {
     pub fn new(records: &'a [RunRecord]) -> EarlierRuns<'a> {
-        let mut by_cell: HashMap<&str, Vec<ResultInRun>> = HashMap::new();
-        for record in records {
-            for result in &record.cells {
-                by_cell.entry(&result.id).or_default().push(ResultInRun { result, record });
-            }
-        }
-        EarlierRuns { last: records.first(), by_cell }
+        EarlierRuns { last: records.first(), nights: records.iter().map(Night::new).collect() }
     }
 
-    fn of(&self, cell: &str) -> impl Iterator<Item = ResultInRun<'a>> + Clone {
-        self.by_cell.get(cell).into_iter().flatten().copied()
-    }
-
-    /// The cell on the last night that had a say. Of several hosts, the same one; failing that,
-    /// one that agrees, so that hosts which always disagreed are no news.
+    /// The cell on the last night that had a say. On a night with other axes, a cell that agrees on
+    /// the shared ones stands for it.
     pub fn baseline(&self, now: ResultInRun) -> Option<ResultInRun<'a>> {
-        let says = self.of(&now.result.id).filter(|old| old.result.is_baseline_for(now.result));
-        let night = says.clone().next()?.record;
-        says.filter(|old| std::ptr::eq(old.record, night)).max_by_key(|old| {
-            let agrees =
-                (old.result.is_good() == now.result.is_good(), old.result.signature == now.result.signature);
-            (old.host_name() == now.host_name(), agrees)
+        let mut had_its_values = true;
+        self.nights.iter().find_map(|night| {
+            night.same_cell(now).or_else(|| {
+                had_its_values &= night.record.run.has_shared_values_of(&now.result.axes);
+                had_its_values.then(|| night.agreeing_cell(now)).flatten()
+            })
         })
     }
 
     /// The cell's results in the newest of the runs.
     fn last_of(&self, cell: &str) -> impl Iterator<Item = ResultInRun<'a>> {
-        self.of(cell).filter(|old| self.last.is_some_and(|last| std::ptr::eq(last, old.record)))
+        self.nights.iter().take(1).flat_map(move |night| night.results_of(cell))
     }
 
     pub fn compare(&self, record: &RunRecord) -> Diff {
@@ -155,7 +148,7 @@ impl<'a> EarlierRuns<'a> {
                 }
                 continue;
             }
-            let old = self.baseline(now);
+            let old = self.baseline(now).or_else(|| self.nights.first()?.sampled_in_place_of(result));
             let moved = old
                 .map(|old| difference::between(old.circumstances(), now.circumstances()))
                 .unwrap_or_default();

@@ -163,3 +163,55 @@ proptest! {
         prop_assert!(diffs.iter().all(|diff| diff.gone.is_empty()));
     }
 }
+
+/// The night with one more axis, which has a value for each string of verdicts.
+fn with_axis(verdicts: &[&str]) -> RunRecord {
+    let mut record = night("", &"-".repeat(verdicts[0].len()));
+    let values: Vec<String> = (0..verdicts.len()).map(|at| format!("v{at}")).collect();
+    for (value, verdicts) in values.iter().zip(verdicts) {
+        for mut cell in night("", verdicts).cells {
+            cell.id = format!("{}{value} ", cell.id).into();
+            cell.axes.insert("added".into(), value.clone());
+            record.cells.push(cell);
+        }
+    }
+    record.run.axes.push(AxisInfo { name: "added".into(), kind: AxisKind::Custom, values, ordered: 0 });
+    record
+}
+
+#[test]
+fn across_an_added_or_removed_axis_cells_are_compared_on_the_shared_ones() {
+    let added = diff_of(vec![night("", "pff"), with_axis(&["ffpf", "pfff"])]);
+    assert_eq!(
+        [&added.regressions, &added.fixes, &added.new].map(|list| ids(list)),
+        ["0v0 ", "2v0 ", "3v0 3v1 "]
+    );
+    let removed = diff_of(vec![with_axis(&["ppff", "pffp"]), night("", "fffp")]);
+    assert_eq!([ids(&removed.regressions), ids(&removed.fixes)], ["01", ""]);
+
+    let after_a_lost_night = diff_of(vec![night("", "p"), with_axis(&["e"]), with_axis(&["f", "f"])]);
+    assert_eq!([ids(&after_a_lost_night.regressions), ids(&after_a_lost_night.new)], ["0v0 ", "0v1 "]);
+}
+
+#[test]
+fn a_redrawn_sample_hides_no_regression() {
+    let mut sample = night("", "pc--");
+    sample.run.strength = Some(2);
+    let diff = diff_of(vec![sample, night("", "--fcf")]);
+    assert_eq!([ids(&diff.regressions), ids(&diff.new)], ["2", "34"]);
+}
+
+#[test]
+fn a_run_that_lacks_evidence_has_a_gap() {
+    let gaps_of = |verdicts, finished: bool| {
+        let mut record = night("", verdicts);
+        record.run.finished = finished.then(Timestamp::default);
+        gaps::gaps(&record).len()
+    };
+    assert_eq!(
+        [gaps_of("pfs", true), gaps_of("pe", true), gaps_of("ss", true), gaps_of("p", false)],
+        [0, 1, 1, 1]
+    );
+    assert!(gaps::lost_job(&night("", "ppp"), &night("", "p-")).unwrap().contains("1 cell "));
+    assert_eq!(gaps::lost_job(&night("", "psp"), &night("", "p-")), None);
+}

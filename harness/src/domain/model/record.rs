@@ -54,6 +54,9 @@ pub struct RunInfo {
     /// Set when the run is one part of a plan that `--shard` split.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
+    /// Whether `merge` made it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub merged: bool,
     /// The shards that a merged run holds.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub merged_shards: Vec<Shard>,

@@ -1,6 +1,7 @@
 //! From a matrix to cells. Pure.
 
 pub mod covering;
+pub mod follow_up;
 pub mod shard;
 
 use std::collections::HashSet;

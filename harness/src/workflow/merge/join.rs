@@ -3,14 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::vet::name_of;
+use crate::domain::change::gaps::{MISSING_SHARD, missing_shards};
 use crate::domain::model::{AxisInfo, CellResult, Evidence, RunInfo, RunRecord, Shard, Verdict};
 use crate::domain::names::CellId;
 use crate::domain::verdict;
 use crate::util::digest::digest;
-
-/// Begins the warning that a later merge works out anew.
-const MISSING: &str = "missing shard";
-const MAX_LISTED_SHARDS: usize = 20;
 
 /// The first record gives the order of axes and values, and the exclusions. The id and start are left as its own.
 pub fn join(records: Vec<RunRecord>) -> RunRecord {
@@ -83,7 +80,7 @@ fn join_infos(infos: &[&RunInfo]) -> RunInfo {
 
     let mut warnings = missing_shards(&shards);
     for info in infos {
-        let inherited = info.warnings.iter().filter(|warning| !warning.starts_with(MISSING));
+        let inherited = info.warnings.iter().filter(|warning| !warning.starts_with(MISSING_SHARD));
         warnings.extend(inherited.cloned());
         if info.finished.is_none() {
             warnings.push(format!("{} did not finish", name_of(info)));
@@ -99,6 +96,7 @@ fn join_infos(infos: &[&RunInfo]) -> RunInfo {
         axes,
         warnings,
         shard: None,
+        merged: true,
         merged_shards: shards,
         ..first.clone()
     }
@@ -116,28 +114,4 @@ fn join_axes(infos: &[&RunInfo]) -> Vec<AxisInfo> {
         axes[at].ordered = axes[at].ordered.min(axes[at].values.len());
     }
     axes
-}
-
-/// `shards` is sorted, and has none twice.
-fn missing_shards(shards: &[Shard]) -> Vec<String> {
-    let plans: Vec<_> = shards.chunk_by(|a, b| (&a.plan, a.count) == (&b.plan, b.count)).collect();
-    let warning = |present: &&[Shard]| {
-        let count = present[0].count;
-        let absent =
-            (1..=count).filter(|index| present.binary_search_by_key(index, |shard| shard.index).is_err());
-        let listed: Vec<_> = absent.take(MAX_LISTED_SHARDS).map(|index| format!("{index}/{count}")).collect();
-        let more = match count - present.len() - listed.len() {
-            0 => String::new(),
-            more => format!(" and {more} more"),
-        };
-        let plan = match plans.len() {
-            1 => String::new(),
-            _ => format!(" of the plan {}", present[0].plan.chars().take(12).collect::<String>()),
-        };
-        let (plural, whose) = if listed.len() == 1 { ("", "its") } else { ("s", "their") };
-        (!listed.is_empty()).then(|| {
-            format!("{MISSING}{plural} {}{more}{plan}: {whose} cells are not here", listed.join(", "))
-        })
-    };
-    plans.iter().filter_map(warning).collect()
 }

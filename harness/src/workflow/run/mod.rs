@@ -1,5 +1,6 @@
 //! Runs a matrix's cells, writes the report, and compares the run with the one before.
 
+mod follow_up;
 mod rerun;
 mod resume;
 mod static_evidence;
@@ -64,7 +65,7 @@ pub fn run(
     let required = required.collect::<Result<Vec<_>, _>>()?;
     let mut requests = cells.requests(options.repeat)?;
     requests.iter_mut().for_each(|request| request.backtrace = options.backtrace);
-    let specs: Vec<Arc<CellSpec>> = requests.iter().map(|request| Arc::clone(&request.cell)).collect();
+    let mut specs: Vec<Arc<CellSpec>> = requests.iter().map(|request| Arc::clone(&request.cell)).collect();
     options.report.check()?;
     let session = Session::open(&options.matrix, &cells.matrix, &world, &options.store)?;
 
@@ -75,6 +76,7 @@ pub fn run(
     for (request, _) in requests.iter().zip(results).filter(|(_, result)| result.is_none()) {
         runner.save_unrun(&run, request, "the run was interrupted; --resume goes on with it")?;
     }
+    specs.extend(follow_up::try_hidden(options, &cells, &session, &mut run)?);
     if options.inspect {
         static_evidence::add(&session, &world, &run, &requests)?;
     }

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
+use crate::domain::change::gaps;
 use crate::domain::exit::Exit;
 use crate::domain::matrix::Point;
-use crate::domain::model::{CellResult, Verdict};
+use crate::domain::model::CellResult;
 use crate::domain::names::{AxisName, CellId};
 use crate::util::error::BadInput;
 use crate::workflow::cells::Cells;
@@ -58,11 +59,7 @@ pub fn shortfall(
     let mut problems: Vec<String> = unmet
         .map(|unmet| format!("no cell with {} ran, and --require asks for one", unmet.written))
         .collect();
-    if let Some(error) = cells.iter().find(|cell| cell.verdict == Verdict::Error) {
-        problems.push(format!("not every cell could be run: {}", error.error.as_deref().unwrap_or_default()));
-    } else if let Some(first) = cells.first().filter(|_| !cells.iter().any(|cell| cell.says_something())) {
-        problems.push(format!("no cell could run: {}", first.error.as_deref().unwrap_or_default()));
-    }
+    problems.extend(gaps::unrun(cells));
     problems.iter().for_each(|problem| listener.hear(Event::Error(problem)));
     (!problems.is_empty()).then_some(Exit::CouldNotRun)
 }

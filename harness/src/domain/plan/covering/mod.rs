@@ -5,6 +5,7 @@
 
 mod exclusions;
 mod greedy;
+pub mod hidden;
 mod search;
 #[cfg(test)]
 mod tests;
