@@ -1,11 +1,15 @@
 //! What differs between two runs of a cell. `diff` lists these, and searches vary or suspect them.
 
+mod setting;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::model::{CellResult, Environment, Host, Package};
+pub use self::setting::{Setting, is_digest, probe_facts};
+use crate::domain::model::{CellResult, Environment, Host, Origin, Package};
 
+pub const NOT_INSTALLED: &str = "not installed";
 const HOST_NAME: &str = "name";
 const SHOWN_DIGITS: usize = 12;
 
@@ -18,8 +22,10 @@ pub enum Input {
     /// The apt packages or set-up steps.
     Install,
     Variable,
+    /// One of the probe's files, its arguments or its limits.
+    Probe,
     Host,
-    /// The probe, its limits or the harness: the inputs differ, and none of the above does.
+    /// A masked value or the harness: the inputs differ, and none of the above does.
     Other,
 }
 
@@ -88,6 +94,10 @@ pub fn between(old: Circumstances, new: Circumstances) -> Vec<Move> {
         }));
     }
     moves.extend(differences(Input::Variable, &old.result.env, &new.result.env));
+    // A result of an older release does not say what its probe was.
+    if !old.result.probe.is_empty() && !new.result.probe.is_empty() {
+        moves.extend(differences(Input::Probe, &old.result.probe, &new.result.probe));
+    }
     if let Some((old, new)) = host_facts(old).zip(host_facts(new)) {
         moves.extend(differences(Input::Host, &old, &new));
     }
@@ -146,22 +156,35 @@ pub fn packages<'a>(old: &'a Environment, new: &'a Environment) -> Vec<PackageCh
     pairs.into_values().filter_map(change).collect()
 }
 
-impl PackageChange<'_> {
+impl<'a> PackageChange<'a> {
+    /// The old package and the new one.
+    pub fn sides(self) -> [Option<&'a Package>; 2] {
+        match self {
+            PackageChange::Added(new) => [None, Some(new)],
+            PackageChange::Removed(old) => [Some(old), None],
+            PackageChange::Moved(old, new) | PackageChange::Rebuilt(old, new) => [Some(old), Some(new)],
+        }
+    }
+
+    pub fn name(self) -> &'a str {
+        let (Self::Added(one) | Self::Removed(one) | Self::Moved(one, _) | Self::Rebuilt(one, _)) = self;
+        &one.name
+    }
+
+    /// Whether the image or a set-up step, and not the installer, put either side there.
+    pub fn is_of_image_or_step(self) -> bool {
+        self.sides().into_iter().flatten().any(|side| matches!(side.origin, Origin::Image | Origin::Setup))
+    }
+
     /// By version; and by commit or hash too where one version names two builds.
-    fn as_move(self) -> Move {
-        let (name, old, new) = match self {
-            PackageChange::Added(new) => (&new.name, None, Some(new)),
-            PackageChange::Removed(old) => (&old.name, Some(old), None),
-            PackageChange::Moved(old, new) | PackageChange::Rebuilt(old, new) => {
-                (&new.name, Some(old), Some(new))
-            }
-        };
+    pub fn as_move(self) -> Move {
+        let [old, new] = self.sides();
         let is_one_version = old.zip(new).is_some_and(|(old, new)| old.version == new.version);
         let label = |package: &Package| match package.commit.as_ref().or(package.sha256.as_ref()) {
             Some(build) if is_one_version => format!("{} ({})", package.version, short(build)),
             _ => package.version.clone(),
         };
-        Move { input: Input::Package, name: name.clone(), old: old.map(label), new: new.map(label) }
+        Move { input: Input::Package, name: self.name().to_owned(), old: old.map(label), new: new.map(label) }
     }
 }
 

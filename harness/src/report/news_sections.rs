@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::domain::change::{Change, Diff};
-use crate::domain::difference::{Input, Move};
+use crate::domain::difference::{self, Input, Move};
 use crate::domain::model::{Culprit, Evidence};
 use crate::domain::spec::title;
 use crate::util::text::counted_as;
@@ -116,8 +116,11 @@ fn describe(diff: &Diff, change: &Change) -> Vec<String> {
     lines
 }
 
-fn culprit_words(Culprit { axis, good, bad, untested, pulled_in_by, together_with, .. }: &Culprit) -> String {
-    let mut words = format!("culprit: {axis} {bad}; {good} works");
+fn culprit_words(culprit: &Culprit) -> String {
+    let Culprit { axis, good, bad, untested, pulled_in_by, together_with, .. } = culprit;
+    let what =
+        super::search_answers::altered(culprit).unwrap_or_else(|| format!("{axis} {bad}; {good} works"));
+    let mut words = format!("culprit: {what}");
     if !untested.is_empty() {
         words += &format!("; it may be {}, which could not be tested", untested.join(" or "));
     }
@@ -134,6 +137,7 @@ fn moved_words(Move { input, name, old, new }: &Move) -> String {
     let [old, new] = [old, new].map(|side| side.as_deref().unwrap_or("none"));
     match input {
         Input::Other => "the probe's code or settings, or gfxmatrix itself".to_owned(),
+        Input::Probe if difference::is_digest(name) => format!("`{name}` was edited"),
         Input::Host => format!("host {name} {old} → {new}"),
         _ => format!("{name} {old} → {new}"),
     }

@@ -1,13 +1,39 @@
 //! The sentences in which a search gives its answer, or says why it has none.
 
 use crate::domain::blame::BadEnd;
-use crate::domain::model::{Axes, CellResult, Companion, Culprit, Search, StepOutcome, Verdict};
+use crate::domain::model::{
+    Alteration, Axes, CellResult, Companion, Culprit, Search, StepOutcome, Suspect, Verdict,
+};
 use crate::domain::names::AxisName;
 use crate::domain::spec::title;
 use crate::util::text::listed_with_and;
 
 pub const NO_PASS: &str = "No cell that was tried passes, so there is nothing to compare with.";
 pub const UNDECIDED: &str = "The results kept contradicting each other; try a higher --repeat.";
+pub const NOT_AGAIN: &str = "The failure did not happen again with the same packages, so it may be flaky.";
+pub const PASSED_MEANWHILE: &str =
+    "The cell passed during the search, so it is flaky, and nothing is blamed.";
+pub const NOTHING_RECORDED: &str = "It fails on the same host with all put back as it was when it passed. \
+                                    The cause is something that is not recorded, or the failure is flaky.";
+
+pub fn suspected(suspects: &[Suspect]) -> String {
+    let names = match suspects.len() {
+        ..=5 => listed_with_and(suspects.iter().map(|suspect| &suspect.fact)),
+        count => format!("{count} differences"),
+    };
+    let are = if suspects.len() == 1 { "it is a suspect" } else { "they are suspects" };
+    format!("No culprit is proven: {names} could not be changed alone, so {are}.")
+}
+
+/// Such as "`r.py` was edited", for a culprit that is not a change of version or value.
+pub fn altered(Culprit { axis, good, bad, alteration, .. }: &Culprit) -> Option<String> {
+    Some(match (*alteration)? {
+        Alteration::Added => format!("{axis} {bad} was added"),
+        Alteration::Removed => format!("{axis} {good} was removed"),
+        Alteration::Rebuilt => format!("{axis} {good} was rebuilt as {bad}"),
+        Alteration::Edited => format!("`{axis}` was edited"),
+    })
+}
 
 pub fn good_cell_fails(good: Option<&CellResult>, in_the_same_way: bool) -> String {
     match in_the_same_way {
@@ -36,7 +62,9 @@ pub fn bad_cell(end: &BadEnd, bad: Option<&CellResult>) -> String {
 pub fn limits(search: &Search) -> Vec<String> {
     let mut notes: Vec<String> = search.companions.iter().map(companion).collect();
     let is_found = !search.culprits.is_empty() || !search.changes.is_empty();
-    if is_found && !search.confirmed {
+    if search.culprits.iter().any(|culprit| !culprit.together_with.is_empty()) {
+        notes.push("Not confirmed: what could not be changed alone is a suspect, not proof.".to_owned());
+    } else if is_found && !search.confirmed && search.suspects.is_empty() {
         notes.push(
             "Not confirmed: a second run of the passing or the failing cell did not give the same result."
                 .to_owned(),
@@ -73,8 +101,12 @@ pub fn blamed(culprits: &[Culprit]) -> String {
             format!("{} {}, which {} pulled in", culprit.axis, culprit.bad, listed_with_and(requirers))
         }
     };
-    let mut sentences = vec![format!("It fails with {}.", listed_with_and(culprits.iter().map(value)))];
-    for culprit in culprits {
+    let plain = || culprits.iter().filter(|culprit| culprit.alteration.is_none());
+    let with = plain().next().map(|_| format!(" with {}", listed_with_and(plain().map(value))));
+    let changes: Vec<String> = culprits.iter().filter_map(altered).collect();
+    let since = (!changes.is_empty()).then(|| format!(" since {}", listed_with_and(&changes)));
+    let mut sentences = vec![format!("It fails{}{}.", with.unwrap_or_default(), since.unwrap_or_default())];
+    for culprit in plain() {
         let Culprit { axis, good, bad, .. } = culprit;
         sentences.push(match (culprit.good_is_newer, &culprit.untested[..], &culprit.together_with[..]) {
             (_, _, others @ [_, ..]) => {

@@ -47,10 +47,11 @@ impl SearchView {
         });
         let findings = search.culprits.iter().map(culprit).chain(suspects).chain(confidence);
         let alike = (!search.alike.is_empty()).then(|| {
-            format!(
-                "{} failed in the same way after the same changes",
-                text::counted(search.alike.len(), "more cell")
-            )
+            let cells = text::counted(search.alike.len(), "more cell");
+            match search.culprits[..] {
+                [] => format!("{cells} failed in the same way after the same changes"),
+                _ => format!("{cells} failed in the same way, and this answer was checked in each"),
+            }
         });
         let findings = findings.chain(alike).chain(search.notes.iter().cloned());
         SearchView {
@@ -83,7 +84,10 @@ pub fn search_summary(search: &Search) -> String {
 }
 
 fn culprit(culprit: &Culprit) -> String {
-    let mut words = format!("{}: passes with {}, fails with {}", culprit.axis, culprit.good, culprit.bad);
+    let mut words = match super::search_answers::altered(culprit) {
+        Some(what) => format!("{what}, and it passes when that alone is undone"),
+        None => format!("{}: passes with {}, fails with {}", culprit.axis, culprit.good, culprit.bad),
+    };
     if !culprit.pulled_in_by.is_empty() {
         words += &format!("; pulled in by {}", text::listed(&culprit.pulled_in_by, 5));
     }

@@ -21,6 +21,7 @@ use serde::de::DeserializeOwned;
 pub use results::Entry;
 pub use retention::Retention;
 pub use runs::{Purpose, Run};
+pub use searches::as_stored;
 
 use crate::util::digest::digest;
 use crate::util::error::BadInput;

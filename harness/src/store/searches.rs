@@ -1,6 +1,7 @@
 //! What a search asks of earlier results.
 
 use anyhow::Result;
+use rusqlite::OptionalExtension;
 
 use super::results::stored_parts;
 use super::{Run, Store, document_key};
@@ -11,7 +12,37 @@ use crate::util::secrets::Secrets;
 /// Enough for the largest matrix that is run whole, twice over.
 const MAX_SURVEYED: u32 = 20_000;
 
+/// The spec as the store would give it back, with its credentials masked.
+pub fn as_stored(spec: &CellSpec, secrets: &Secrets) -> Result<CellSpec> {
+    let (rest, probe) = stored_parts(spec, secrets)?;
+    Ok(CellSpec { probe: serde_json::from_value(probe)?, ..serde_json::from_value(rest)? })
+}
+
 impl Store {
+    /// How a result was run, with its credentials masked. A merged result does not say.
+    pub fn spec_of(&self, result: &CellResult) -> Result<Option<CellSpec>> {
+        let query = "SELECT spec, probe FROM results WHERE cell = ? AND inputs = ? AND spec IS NOT NULL
+                     AND probe IS NOT NULL ORDER BY seq DESC LIMIT 1";
+        let keys: Option<(String, String)> = self
+            .db
+            .query_row(query, (result.id.as_str(), &result.inputs), |row| row.try_into())
+            .optional()?;
+        let Some((spec, probe)) = keys else { return Ok(None) };
+        let parts = self.document::<CellSpec>(&spec)?.zip(self.document(&probe)?);
+        Ok(parts.map(|(spec, probe)| CellSpec { probe, ..spec }))
+    }
+
+    /// The cell's newest pass in a `run` of the matrix.
+    pub fn last_pass(&self, matrix: &str, like: &CellResult) -> Result<Option<CellResult>> {
+        let passes: Vec<CellResult> = self.select_json(
+            "SELECT detail FROM results JOIN runs ON runs.seq = run
+             WHERE cell = ? AND matrix = ? AND purpose = 'run' AND final AND verdict = 'pass'
+             ORDER BY started DESC, results.seq DESC",
+            (like.id.as_str(), matrix),
+        )?;
+        Ok(passes.into_iter().find(|pass| pass.is_good() && pass.is_baseline_for(like)))
+    }
+
     pub fn searches(&self, run: &Run) -> Result<Vec<Search>> {
         self.select_json("SELECT json FROM searches WHERE run = ? ORDER BY seq", [run.seq])
     }

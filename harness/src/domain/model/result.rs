@@ -118,6 +118,9 @@ pub struct CellResult {
     /// The variables of `rocm-setup` that the cell removed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unset_glue: Vec<String>,
+    /// The probe's files, arguments and limits, most of them as digests.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub probe: BTreeMap<String, String>,
     /// What the probe said of itself, such as `backend`, `reported_gfx` and `mean`.
     #[serde(default)]
     pub facts: BTreeMap<String, String>,

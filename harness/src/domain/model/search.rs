@@ -12,7 +12,8 @@ pub struct Search {
     pub cell: CellId,
     pub bad: Axes,
     pub good: Option<Axes>,
-    /// Other cells that regressed with this failure when the same inputs moved. They were not searched.
+    /// Other cells with this failure, in each of which the culprits were checked. With no culprit, those
+    /// in which the same inputs moved.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub alike: Vec<Axes>,
     /// The failure that was sought.
@@ -26,7 +27,7 @@ pub struct Search {
     pub changes: Axes,
     /// Shell lines that apply `changes`.
     pub paste: Vec<String>,
-    /// Host facts that differ between a passing and a failing host: suspects, not proof.
+    /// What differs between a pass and the failure, but could not be changed alone: suspects, not proof.
     pub suspects: Vec<Suspect>,
     /// Stated only when repeats disagreed.
     pub confidence: Option<f64>,
@@ -61,6 +62,16 @@ impl Search {
             && self.signature.as_ref().is_none_or(|sought| result.signature.as_ref() == Some(sought))
     }
 
+    /// An answer with a suspect in it is never confirmed.
+    pub fn suspect(&mut self, suspects: impl IntoIterator<Item = Suspect>) {
+        for suspect in suspects {
+            self.confirmed = false;
+            if !self.suspects.contains(&suspect) {
+                self.suspects.push(suspect);
+            }
+        }
+    }
+
     pub fn has_answer(&self) -> bool {
         !(self.culprits.is_empty() && self.changes.is_empty() && self.suspects.is_empty())
     }
@@ -91,10 +102,30 @@ pub struct Culprit {
     /// The axes that it could only be changed with. At least one of them all is to blame.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub together_with: Vec<AxisName>,
+    /// What happened to it, where that was not a change of version or value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alteration: Option<Alteration>,
     /// On an ordered axis: true if `good` fixed the failure, false if `bad` brought it. Only the
     /// answer's words keep it.
     #[serde(skip)]
     pub good_is_newer: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Alteration {
+    Added,
+    Removed,
+    /// A wheel has other bytes under the same version.
+    Rebuilt,
+    /// A part of the probe. Its two values are digests.
+    Edited,
+}
+
+impl From<Culprit> for Suspect {
+    fn from(Culprit { axis, good, bad, .. }: Culprit) -> Suspect {
+        Suspect { fact: axis.to_string(), good, bad }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

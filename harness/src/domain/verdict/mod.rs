@@ -28,6 +28,7 @@ pub fn judge(cell: &CellSpec, outcome: &Outcome, rules: &Rules, log: impl FnOnce
         versions: direct.map(|package| (package.name.clone(), package.version.clone())).collect(),
         env: cell.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))).collect(),
         unset_glue: unset_glue(cell, outcome),
+        probe: crate::domain::difference::probe_facts(cell),
         inputs: outcome.inputs.clone(),
         gpu_used: Some(false),
         ..Default::default()

@@ -1,18 +1,15 @@
 //! `bisect`: over the matrix's axes, and then below them, over the packages that they pulled in.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
+use super::below::look_below;
 use super::cells::Cells;
 use super::trials::Trials;
-use super::{Searcher, elsewhere, findings, moved};
+use super::{Searcher, elsewhere, findings};
 use crate::domain::blame::{self, Edge, Finding, Point};
 use crate::domain::matrix::Axis;
-use crate::domain::model::{AxisKind, CellResult, Search, StepOutcome};
-use crate::domain::names::{AxisName, Target};
-use crate::domain::plan;
-use crate::util::text::listed_with_and;
+use crate::domain::model::{AxisKind, CellResult, Search};
+use crate::domain::names::Target;
 
 /// Finds the smallest change that turns `good` into `bad`, two cells of the matrix. With no `good`,
 /// it starts from the nearest stored pass, or looks for one.
@@ -95,85 +92,4 @@ fn comparable_cells<'a>(searcher: &'a Searcher, bad: &[usize]) -> Cells<'a> {
         _ => true,
     };
     Cells::new(searcher.matrix, &[bad], admits)
-}
-
-/// Where a culprit's two cells resolved different transitive packages, finds out whether those are
-/// to blame, instead of it or with it.
-fn look_below(searcher: &Searcher, above: &Trials, edge: &Edge, search: &mut Search) -> Result<()> {
-    let (Some(pass), Some(failure)) = (above.result(&edge.passes), above.result(&edge.fails)) else {
-        return Ok(());
-    };
-    let (Some(passing), Some(failing)) = (searcher.environment_of(pass)?, searcher.environment_of(failure)?)
-    else {
-        return Ok(());
-    };
-    let ends = [&edge.fails, &edge.passes].map(|point| above.cells.in_matrix(point));
-    let specs = ends.each_ref().map(|end| plan::spec(searcher.matrix, end).environment);
-    let mut pairs = moved::pairs(&passing, &failing);
-    pairs.retain(|(package, _)| specs.iter().all(|spec| moved::is_transitive(spec, &package.name)));
-    if pairs.is_empty() {
-        return Ok(());
-    }
-    let names = match pairs.len() {
-        ..=4 => listed_with_and(pairs.iter().map(|(package, _)| &package.name)),
-        count => format!("{count} packages"),
-    };
-    let mut cells = Cells::of_ends(searcher.matrix, &[&ends[0], &ends[1]]);
-    let (mut bad, mut good, named) = (cells.point(&ends[0]), cells.point(&ends[1]), cells.axes.len());
-    let axes = pairs.into_iter().map(|pair| moved::package(searcher, &specs[0], pair, &mut search.notes));
-    moved::extend(&mut cells, &mut good, &mut bad, axes);
-    cells.locks = vec![(good.clone(), Arc::new(passing)), (bad.clone(), Arc::new(failing))];
-    let mut trials = Trials::new(searcher, cells);
-    trials.may_avoid_gpu = above.may_avoid_gpu;
-    trials.seek(failure);
-    trials.give(good.clone(), pass);
-    trials.give(bad.clone(), failure);
-
-    // Each mix is one more environment to install, so one or two decide whether to go on.
-    let mut mix = |axes: &[usize], packages: &[usize]| {
-        let point = [&axes[..named], &packages[named..]].concat();
-        trials.look_at(std::slice::from_ref(&point))?;
-        trials.make_known(&point);
-        anyhow::Ok(trials.step_outcome_at(&point))
-    };
-    let axis = &above.cells.axes[edge.axis].name;
-    let cleared = match mix(&bad, &good)? {
-        StepOutcome::SameFailure => Some("pinning them to the passing cell's versions changes nothing"),
-        StepOutcome::Pass => None,
-        _ => match mix(&good, &bad)? {
-            StepOutcome::SameFailure => None,
-            StepOutcome::Pass => Some("the passing cell still passes with the failing cell's versions"),
-            _ => Some("they could not be tried apart from it, and may be to blame"),
-        },
-    };
-    let mut remark = cleared;
-    if cleared.is_none() {
-        let (space, options) = (trials.cells.space(), trials.options());
-        let report = blame::bisect(&space, Some(&good), &bad, &options, &mut trials)?;
-        trials.absorb(&report);
-        search.candidates += report.candidates;
-        match report.finding {
-            Finding::Found(answer) if answer.culprits.iter().any(|edge| edge.axis >= named) => {
-                let replaced = findings::culprit(&above.cells, edge);
-                let stays = |name: &AxisName| {
-                    answer.culprits.iter().any(|edge| trials.cells.axes[edge.axis].name == *name)
-                };
-                let group = |name: &AxisName| name == axis || replaced.together_with.contains(name);
-                search.culprits.retain(|culprit| !group(&culprit.axis) || stays(&culprit.axis));
-                let culprits = answer.culprits.iter().filter(|edge| edge.axis >= named).cloned().collect();
-                findings::add_answer(search, &trials.cells, &blame::Answer { culprits, ..answer });
-                let (from, to) = (replaced.good, replaced.bad);
-                search
-                    .notes
-                    .push(format!("The installed packages changed when {axis} went from {from} to {to}."));
-            }
-            Finding::Found(_) => remark = Some("none of them is needed for the failure"),
-            _ => remark = Some("a search among them found no answer, and they may be to blame"),
-        }
-    }
-    search
-        .notes
-        .extend(remark.map(|remark| format!("With {axis}, the versions of {names} differ too; {remark}.")));
-    trials.add_steps(search);
-    Ok(())
 }

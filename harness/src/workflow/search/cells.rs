@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use super::mix::Build;
 use crate::domain::blame::{self, Exclusion, Point, Space};
+use crate::domain::difference::Setting;
 use crate::domain::matrix::{self, Matrix};
-use crate::domain::model::{Axes, AxisKind, Environment, UNSET};
+use crate::domain::model::{Alteration, Axes, AxisKind, Environment, Image, UNSET};
 use crate::domain::names::AxisName;
-use crate::domain::spec::{ImageSpec, PackageSpec, normalise_package};
+use crate::domain::spec::{CellSpec, ImageSpec};
 use crate::util::digest::digest;
 use crate::workflow::runner::Request;
 
@@ -16,11 +18,13 @@ pub enum Effect {
     /// It is this value of the matrix's axis.
     Listed(usize),
     Nothing,
-    /// Only the point's lock differs.
-    Locked,
+    /// It is this cell of the matrix.
+    Cell(matrix::Point),
+    /// The setting is as in this spec.
+    Setting(Setting, Arc<CellSpec>),
     Variable(Option<String>),
-    Package(PackageSpec),
-    Image(ImageSpec),
+    Build(Build),
+    Image(Image),
     InitOrder(String),
     /// More set-up steps, after the matrix's own.
     Steps(Vec<String>),
@@ -40,6 +44,11 @@ pub struct Axis {
     pub ordered: usize,
     /// For a package that the matrix does not name.
     pub pulled_in_by: Vec<String>,
+    pub alteration: Option<Alteration>,
+    /// Whether its value says which of `Cells::sides` gives the Python, and the packages that have no axis.
+    pub picks_side: bool,
+    /// Packages that are part of its values.
+    pub carries: Vec<String>,
 }
 
 pub struct Cells<'a> {
@@ -48,8 +57,8 @@ pub struct Cells<'a> {
     pub axes: Vec<Axis>,
     /// Cells of the matrix that may run even if a rule excludes them. The first is the failing one.
     ends: Vec<matrix::Point>,
-    /// Points whose environment is installed as it was, and not resolved.
-    pub locks: Vec<(Point, Arc<Environment>)>,
+    /// The passing and the failing environment, where the points are mixes of the two.
+    pub sides: Option<[Environment; 2]>,
 }
 
 impl<'a> Cells<'a> {
@@ -66,11 +75,11 @@ impl<'a> Cells<'a> {
                 name: axis.name.clone(),
                 values: kept.iter().map(value).collect(),
                 ordered: kept.iter().filter(|&&value| value < axis.ordered).count(),
-                pulled_in_by: Vec::new(),
+                ..Default::default()
             }
         };
         let axes = matrix.axes.iter().enumerate().map(axis).collect();
-        Cells { matrix, axes, ends: ends.iter().map(|end| end.to_vec()).collect(), locks: Vec::new() }
+        Cells { matrix, axes, ends: ends.iter().map(|end| end.to_vec()).collect(), sides: None }
     }
 
     /// Only the values of the `ends`.
@@ -136,6 +145,11 @@ impl<'a> Cells<'a> {
 
     /// The cell of the matrix to which the point's other values are added.
     pub fn in_matrix(&self, point: &[usize]) -> matrix::Point {
+        for (_, value) in self.additions(point) {
+            if let Effect::Cell(cell) = &value.effect {
+                return cell.clone();
+            }
+        }
         let value = |axis: usize| self.listed(axis, point[axis]).unwrap_or(self.ends[0][axis]);
         (0..self.matrix.axes.len()).map(value).collect()
     }
@@ -159,11 +173,12 @@ impl<'a> Cells<'a> {
 
     /// Equal for points that share an environment.
     pub fn environment_key(&self, point: &[usize]) -> Vec<(usize, usize)> {
-        let installs = |axis: usize| match self.axes[axis].values[point[axis]].effect {
+        let installs = |axis: usize| match &self.axes[axis].values[point[axis]].effect {
             Effect::Listed(_) => {
                 !matches!(self.matrix.axes[axis].kind, AxisKind::Env | AxisKind::Probe | AxisKind::Gfx)
             }
-            Effect::Package(_) | Effect::Image(_) | Effect::Locked | Effect::Steps(_) | Effect::RocmSetup => {
+            Effect::Setting(setting, _) => setting.installs(),
+            Effect::Build(_) | Effect::Image(_) | Effect::Cell(_) | Effect::Steps(_) | Effect::RocmSetup => {
                 true
             }
             _ => false,
@@ -173,17 +188,19 @@ impl<'a> Cells<'a> {
 
     pub fn request(&self, point: &[usize], position: usize) -> Request {
         let mut request = Request::new(self.matrix, position, &self.in_matrix(point));
-        request.locked = self.locks.iter().find(|(locked, _)| locked == point).map(|(_, lock)| lock.clone());
+        request.locked = self.lock(point);
+        let is_locked = request.locked.is_some();
         let cell = Arc::make_mut(&mut request.cell);
         for (name, Value { label, effect }) in self.additions(point) {
             match effect.clone() {
                 Effect::Variable(value) => _ = cell.env.insert(name.to_string(), value),
-                Effect::Package(spec) => _ = cell.environment.packages.insert(normalise_package(name), spec),
-                Effect::Image(image) => cell.environment.image = image,
+                Effect::Setting(setting, from) => setting.copy(&from, cell),
+                Effect::Build(build) => build.ask_in(&mut cell.environment, name, is_locked),
+                Effect::Image(image) => cell.environment.image = ImageSpec::Named(image.pinned().into()),
                 Effect::InitOrder(order) => Arc::make_mut(&mut cell.probe).init_order = Some(order),
                 Effect::Steps(steps) => cell.environment.setup.extend(steps),
                 Effect::RocmSetup => cell.environment.rocm_setup = true,
-                Effect::Listed(_) | Effect::Nothing | Effect::Locked => {}
+                Effect::Listed(_) | Effect::Nothing | Effect::Cell(_) => {}
             }
             cell.axes.insert(name.clone(), label.clone());
             cell.id = digest(&(&cell.id, name, label), cell.id.len()).into();

@@ -47,8 +47,10 @@ pub fn mention(searcher: &Searcher, cell: &[usize], here: &CellResult, search: &
     if let Some((good, bad)) = contradiction(searcher, cell, here)?
         && inside_suspects(&good, &bad).is_empty()
     {
-        search.suspects = host_suspects(&good, &bad);
-        search.notes.extend((!search.suspects.is_empty()).then(|| OUTSIDE.to_owned()));
+        let hosts = host_suspects(&good, &bad);
+        search.notes.extend((!hosts.is_empty()).then(|| OUTSIDE.to_owned()));
+        search.suspects.retain(|suspect| !hosts.contains(suspect));
+        search.suspects.extend(hosts);
     }
     Ok(())
 }
@@ -82,7 +84,7 @@ fn contradiction(searcher: &Searcher, cell: &[usize], here: &CellResult) -> Resu
 
 impl From<Move> for Suspect {
     fn from(Move { input, name, old, new }: Move) -> Suspect {
-        let absent = if input == Input::Package { "not installed" } else { "not stated" };
+        let absent = if input == Input::Package { difference::NOT_INSTALLED } else { "not stated" };
         let [good, bad] = [old, new].map(|value| value.unwrap_or_else(|| absent.to_owned()));
         Suspect { fact: name, good, bad }
     }
@@ -111,7 +113,8 @@ pub fn image_suspect(good: &Side, bad: &Side) -> Option<Suspect> {
 }
 
 /// What differs inside the container.
-fn inside_suspects(good: &Side, bad: &Side) -> Vec<Suspect> {
-    let installed = moves(good, bad, &[Input::Python, Input::Package]).map(Suspect::from);
+pub fn inside_suspects(good: &Side, bad: &Side) -> Vec<Suspect> {
+    let inputs = [Input::Python, Input::Package, Input::Install, Input::Variable, Input::Probe];
+    let installed = moves(good, bad, &inputs).map(Suspect::from);
     image_suspect(good, bad).into_iter().chain(installed).collect()
 }

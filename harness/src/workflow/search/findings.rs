@@ -15,6 +15,7 @@ pub fn culprit(cells: &Cells, edge: &Edge) -> Culprit {
         untested: edge.untested.iter().map(|&value| cells.label(edge.axis, value)).collect(),
         pulled_in_by: axis.pulled_in_by.clone(),
         together_with: edge.together_with.iter().map(|&other| cells.axes[other].name.clone()).collect(),
+        alteration: axis.alteration,
         good_is_newer: (edge.good.max(edge.bad) < axis.ordered).then_some(edge.good > edge.bad),
     }
 }
@@ -67,7 +68,11 @@ pub fn add_bad_end(search: &mut Search, end: &BadEnd, bad: Option<&CellResult>) 
 pub fn conclude(search: &mut Search) {
     if !search.culprits.is_empty() {
         search.answer = search_answers::blamed(&search.culprits);
+    } else if search.answer.is_empty() && !search.suspects.is_empty() {
+        search.answer = search_answers::suspected(&search.suspects);
     }
+    search.companions.retain(|one| search.suspects.iter().all(|suspect| suspect.fact != one.axis.as_str()));
+    search.confirmed &= search.culprits.iter().all(|culprit| culprit.together_with.is_empty());
     search.notes.extend(search_answers::limits(search));
     // A fault of the harness may be all that hid the answer.
     search.blocked |= !search.has_answer() && search.steps.iter().any(|step| step.verdict == Verdict::Error);

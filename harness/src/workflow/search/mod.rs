@@ -1,13 +1,17 @@
 //! Runs the pure searches of `blame` on real cells, and says what they found. It prints nothing.
 
 mod after_run;
+mod below;
 mod bisect;
 mod cells;
 mod elsewhere;
 mod findings;
 mod fix;
+mod mix;
 mod moved;
 mod named_cell;
+mod proof;
+mod recheck;
 mod regressed;
 mod regression;
 mod session;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::after_run::MAX_SEARCHES;
+use super::after_run::{MAX_CHECKED, MAX_SEARCHES};
+use super::recheck::{self, Failing};
 use super::regression::regression;
 use super::{Searcher, Side};
 use crate::domain::change::{EarlierRuns, ResultInRun};
@@ -14,6 +15,7 @@ use crate::domain::matrix::Point;
 use crate::domain::model::{CellResult, RunRecord, Search, Verdict};
 use crate::domain::names::CellId;
 use crate::domain::verdict;
+use crate::report::search_answers;
 use crate::store::Run;
 use crate::workflow::runner::Request;
 
@@ -36,17 +38,36 @@ pub fn explain(searcher: &Searcher, run: &Run) -> Result<Explained> {
     let regressed = find(searcher, run, &store.load(run)?)?;
     let mut explained = Explained::default();
     let mut searched: Vec<(Search, &Regressed)> = Vec::new();
-    for (one, again) in regressed.iter().zip(run_again(searcher, &regressed)?) {
+    let again = run_again(searcher, &regressed)?;
+    let mut checks = 0..MAX_CHECKED;
+    'cells: for (one, again) in regressed.iter().zip(again) {
         let first = &one.bad.result;
         if again.is_good() && again.host == first.host {
-            let mut flaky = verdict::of_repeats(&[first.clone(), again]).context("two results gave none")?;
-            store.replace_result(run, &mut flaky, None)?;
-            explained.flaky.insert(flaky.id);
-        } else if let Some((search, _)) = searched.iter_mut().find(|(search, of)| holds_for(search, of, one))
-        {
-            search.alike.push(first.axes.clone());
-        } else if searched.len() < MAX_SEARCHES {
-            searched.push((regression(searcher, &one.cell, &one.good, &one.bad)?, one));
+            mark_flaky(searcher, run, first, again)?;
+            explained.flaky.insert(first.id.clone());
+            continue;
+        }
+        let failing = Failing { cell: &one.cell, bad: &one.bad, good: Some(&one.good) };
+        for (search, of) in searched.iter_mut().filter(|(search, _)| search.signature == first.signature) {
+            let is_alike = if search.culprits.is_empty() {
+                of.moved == one.moved
+                    && of.bad.result.probe == first.probe
+                    && !explained.flaky.contains(&search.cell)
+            } else {
+                checks.next().is_some() && recheck::holds(searcher, search, &failing, &[])?
+            };
+            if is_alike {
+                search.alike.push(first.axes.clone());
+                continue 'cells;
+            }
+        }
+        if searched.len() < MAX_SEARCHES {
+            let mut search = regression(searcher, &one.cell, &one.good, &one.bad)?;
+            if mark_if_it_passed(searcher, run, first)? {
+                explained.flaky.insert(first.id.clone());
+                search = without_blame(search);
+            }
+            searched.push((search, one));
         }
     }
     for (search, _) in searched {
@@ -54,6 +75,37 @@ pub fn explain(searcher: &Searcher, run: &Run) -> Result<Explained> {
         explained.searches.push(search);
     }
     Ok(explained)
+}
+
+/// Makes the run's failure `flaky` if a step of its searches passed with the very same inputs.
+pub fn mark_if_it_passed(searcher: &Searcher, run: &Run, failure: &CellResult) -> Result<bool> {
+    let is_same = |step: &CellResult| !step.reused && step.inputs.is_some() && step.inputs == failure.inputs;
+    let steps = searcher.runner.store.load(&searcher.steps)?.cells;
+    let pass = steps.into_iter().find(|step| step.is_good() && is_same(step));
+    let Some(pass) = pass.filter(|_| failure.verdict != Verdict::Flaky) else { return Ok(false) };
+    mark_flaky(searcher, run, failure, pass).map(|()| true)
+}
+
+fn mark_flaky(searcher: &Searcher, run: &Run, failure: &CellResult, pass: CellResult) -> Result<()> {
+    let mut flaky = verdict::of_repeats(&[failure.clone(), pass]).context("two results gave none")?;
+    searcher.runner.store.replace_result(run, &mut flaky, None)
+}
+
+/// The search of a cell that turned out to be flaky keeps only its steps.
+pub fn without_blame(search: Search) -> Search {
+    let (culprits, suspects, companions, notes) = Default::default();
+    let answer = search_answers::PASSED_MEANWHILE.to_owned();
+    Search {
+        answer,
+        culprits,
+        suspects,
+        companions,
+        notes,
+        good: None,
+        confirmed: false,
+        confidence: None,
+        ..search
+    }
 }
 
 /// The regressions that have packages to compare, and no search yet.
@@ -88,14 +140,4 @@ fn run_again(searcher: &Searcher, regressed: &[Regressed]) -> Result<Vec<CellRes
     };
     let results = searcher.runner.run(&searcher.steps, &regressed.iter().map(request).collect::<Vec<_>>())?;
     results.into_iter().collect::<Option<_>>().context("the search was interrupted")
-}
-
-/// Whether the search of one regression answers another: the same failure, after the same moves.
-fn holds_for(search: &Search, searched: &Regressed, other: &Regressed) -> bool {
-    let moved_alike =
-        |name: &str| searched.moved.iter().any(|moved| moved.name == name && other.moved.contains(moved));
-    let has_its_culprits =
-        !search.culprits.is_empty() && search.culprits.iter().all(|culprit| moved_alike(&culprit.axis));
-    searched.bad.result.signature == other.bad.result.signature
-        && (has_its_culprits || searched.moved == other.moved)
 }

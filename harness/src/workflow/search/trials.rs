@@ -45,6 +45,15 @@ impl<'a> Trials<'a> {
         Trials { searcher, cells, records, failure, may_avoid_gpu: false, built }
     }
 
+    /// For a further search of the same failure, among other cells.
+    pub fn for_cells(&self, cells: Cells<'a>) -> Trials<'a> {
+        Trials {
+            failure: self.failure.clone(),
+            may_avoid_gpu: self.may_avoid_gpu,
+            ..Trials::new(self.searcher, cells)
+        }
+    }
+
     pub fn seek(&mut self, failure: &CellResult) {
         self.failure = failure.clone();
     }
@@ -140,7 +149,7 @@ impl<'a> Trials<'a> {
         }
     }
 
-    fn results(&self, point: &[usize]) -> impl DoubleEndedIterator<Item = &CellResult> {
+    pub fn results(&self, point: &[usize]) -> impl DoubleEndedIterator<Item = &CellResult> {
         self.records.iter().filter(move |record| record.point == point).map(|record| &record.result)
     }
 
@@ -215,6 +224,22 @@ impl<'a> Trials<'a> {
         outcome
     }
 
+    /// The result, or that of a second run if resolving a release changed other packages too.
+    fn with_exact_files(
+        &mut self,
+        runner: &Runner,
+        point: &[usize],
+        result: CellResult,
+    ) -> Result<CellResult> {
+        let was_resolved = self.cells.sides.is_some() && result.verdict.probe_ran();
+        let resolved = if was_resolved { self.searcher.environment_of(&result)? } else { None };
+        if !resolved.is_some_and(|resolved| self.cells.learn_files(point, &resolved)) {
+            return Ok(result);
+        }
+        let request = Request { reuse: true, ..self.cells.request(point, 0) };
+        runner.run(&self.searcher.steps, &[request])?.pop().flatten().context("the search was interrupted")
+    }
+
     /// An answer that needs no engine: a result from before the search, or from before an interrupt.
     fn recall(&mut self, request: &blame::Request) -> Option<Trial> {
         let last = self.records.iter().rfind(|record| record.point == request.point)?;
@@ -246,6 +271,7 @@ impl Oracle for Trials<'_> {
                 return Ok(trial);
             }
             let result = results.next().flatten().context("the search was interrupted")?;
+            let result = self.with_exact_files(&runner, &asked.point, result)?;
             let (is_new, first_attempt) = (!result.reused, searcher.replay(&result));
             let reused = !is_new && first_attempt.is_none();
             let result = first_attempt.filter(|_| !is_new).unwrap_or(result);
