@@ -99,7 +99,11 @@ pub fn between(old: Circumstances, new: Circumstances) -> Vec<Move> {
         moves.extend(differences(Input::Probe, &old.result.probe, &new.result.probe));
     }
     if let Some((old, new)) = host_facts(old).zip(host_facts(new)) {
-        moves.extend(differences(Input::Host, &old, &new));
+        // `Host::facts` has the likeliest cause first.
+        let order = Host::default().facts(&[]).map(|(name, _)| name);
+        let mut of_host = differences(Input::Host, &old, &new);
+        of_host.sort_by_key(|moved| order.iter().position(|name| *name == moved.name));
+        moves.extend(of_host);
     }
     let inputs = old.result.inputs.as_ref().zip(new.result.inputs.as_ref());
     if let Some((old, new)) = inputs.filter(|(old, new)| old != new && moves.is_empty()) {
