@@ -226,7 +226,7 @@ fn unlisted_releases_are_searched_and_answers_name_real_versions() {
 #[test]
 fn the_first_release_that_cannot_be_installed_is_found() {
     let nights = Nights::new();
-    nights.app("1.1", "").matrix("[axes.packages]\napp = ['1.0', '1.3']", "", "");
+    nights.app("1.1", "").app("1.4", "").matrix("[axes.packages]\napp = ['1.0', '1.3']", "", "");
     for version in ["1.2", "1.3"] {
         nights.publish(Wheel::new("app", version).requires("absent"));
     }
