@@ -173,7 +173,7 @@ fn gpu_containers(harness: u32) -> BTreeSet<String> {
 
 #[test]
 fn the_next_container_is_up_while_the_gpu_is_busy_and_runs_nothing_until_it_is_free() {
-    let matrix = "[axes]\ngfx = ['gfx1100']\n[axes.env]\nN = [1, 2, 3]\n[probes.p]\ncontainer = { pids = 777 }\n\
+    let matrix = "[axes]\ngfx = ['gfx1100']\n[axes.env]\nN = [1, 2, 3]\n[probes.p]\nneeds-gpu = false\ncontainer = { pids = 777 }\n\
         command = ['sh', '-c', 'uname -n; touch /tmp/began; until [ -e /tmp/end ]; do sleep 0.05; done']";
     let project = host_with(&["gfx1100"], matrix);
     let mut harness =
@@ -215,7 +215,8 @@ fn a_spare_goes_only_to_a_cell_with_its_gpu_and_its_settings() {
     let matrix = "[axes]\ngfx = ['gfx1100', 'gfx1201']\n[axes.env]\nN = [1, 2, 3]\n\
         [[axes.custom.shm]]\nlabel = '64'\ncontainer = { shm-size = '64M' }\n\
         [[axes.custom.shm]]\nlabel = '96'\ncontainer = { shm-size = '96M' }\n\
-        [probes.p]\ncommand = ['sh', '-c', 'echo $(uname -n) /dev/dri/* $(df -m --output=size /dev/shm | tail -1)']";
+        [probes.p]\nneeds-gpu = false\n\
+        command = ['sh', '-c', 'echo $(uname -n) /dev/dri/* $(df -m --output=size /dev/shm | tail -1)']";
     let project = host_with(&["gfx1100", "gfx1100", "gfx1201"], matrix);
     Ran::of(&mut project.run_command("docker", "")).exits(0);
     let (results, mut names) = (project.results(), BTreeSet::new());

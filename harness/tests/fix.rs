@@ -62,6 +62,7 @@ fn pasted_lines_set_exactly_the_value_that_passed() {
 #[test]
 fn hiding_the_gpu_or_moving_to_the_cpu_is_no_cure() {
     let matrix = "[axes]\ngfx = ['gfx1031', 'cpu']\n[axes.env]\nHIP_VISIBLE_DEVICES = ['unset', '-1']\n[probes.p]\n\
+        needs-gpu = false\n\
         command = ['sh', '-c', 'test \"$HIP_VISIBLE_DEVICES\" = -1 || test -z \"${ROCR_VISIBLE_DEVICES-0}\"']";
     let project = host_with(&["gfx1031"], matrix);
     let ran =

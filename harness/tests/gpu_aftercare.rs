@@ -97,7 +97,7 @@ fn a_driver_that_is_lost_in_one_hang_takes_out_every_gpu() {
 fn a_gpu_that_is_broken_from_the_start_runs_no_cell() {
     let project = host_with(
         &["gfx1100"; 2],
-        "[axes]\ngfx = ['gfx1100']\n[axes.env]\nN = ['1', '2', '3']\n[probes.p]\ncommand = ['true']",
+        "[axes]\ngfx = ['gfx1100']\n[axes.env]\nN = ['1', '2', '3']\n[probes.p]\nneeds-gpu = false\ncommand = ['true']",
     );
     // No device has this number, so opening it gives ENXIO.
     let node = project.path("sysroot/dev/dri/renderD128");

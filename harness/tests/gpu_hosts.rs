@@ -8,7 +8,8 @@ use crate::support::server::Server;
 use crate::support::topology::{properties_path, write_device, write_file};
 use crate::support::{ENGINES, Project, docker, wait_until};
 
-const SHOW_FILTER: &str = "[probes.p]\ncommand = ['sh', '-c', 'echo filter=$ROCR_VISIBLE_DEVICES']";
+const SHOW_FILTER: &str =
+    "[probes.p]\nneeds-gpu = false\ncommand = ['sh', '-c', 'echo filter=$ROCR_VISIBLE_DEVICES']";
 
 #[test]
 fn a_container_gets_only_its_own_render_node_and_the_numeric_groups() {
@@ -21,6 +22,7 @@ fn a_container_gets_only_its_own_render_node_and_the_numeric_groups() {
         label = "all"
         container = { gpus = "all" }
         [probes.p]
+        needs-gpu = false
         command = ["sh", "-c", "echo /dev/kfd* /dev/dri/*; id -G"]"#;
     let project = host_with(&["gfx1201", "gfx1036"], matrix);
     let group = |node: &str, wanted| {
@@ -76,7 +78,8 @@ fn an_unreadable_node_takes_no_number_and_an_unknown_target_still_runs() {
 fn claiming_host(targets: &[&str], cells: usize, together: usize) -> Project {
     let values: Vec<String> = (0..cells).map(|cell| cell.to_string()).collect();
     let matrix = format!(
-        "[axes]\ngfx = ['host']\n[axes.env]\nN = {values:?}\n[probes.p]\nscript = 'claim.py'\nargs = ['@ROOT@']"
+        "[axes]\ngfx = ['host']\n[axes.env]\nN = {values:?}\n\
+         [probes.p]\nneeds-gpu = false\nscript = 'claim.py'\nargs = ['@ROOT@']"
     );
     let project = host_with(targets, &matrix);
     let script = format!(
@@ -163,6 +166,7 @@ fn one_table_holds_the_host_and_an_image_with_its_container_options() {
         label = "amd"
         container = {{ ipc = "host", cap-add = ["SYS_PTRACE"], seccomp = "unconfined" }}
         [probes.p]
+        needs-gpu = false
         script = 'look.py'"#,
         docker::BASE_IMAGE
     );
@@ -189,7 +193,7 @@ fn a_users_script_that_falls_back_or_never_opens_the_gpu_does_not_work_on_it() {
     for engine in ENGINES {
         let project = host_with(&["gfx1103"], matrix);
         project.run_matrix(engine, "").exits(1);
-        assert_eq!(project.results().verdicts(), ["pass", "fallback"]);
+        assert_eq!(project.results().verdicts(), ["fallback", "fallback"]);
         assert_eq!(project.results().cells()[0]["runtime"]["device"], "unopened");
     }
 }
@@ -197,7 +201,7 @@ fn a_users_script_that_falls_back_or_never_opens_the_gpu_does_not_work_on_it() {
 #[test]
 fn a_gpu_that_the_images_user_may_not_open_is_an_error_and_no_regression() {
     let matrix = "[axes]\ngfx = ['gfx1100']\nimage = [{ dockerfile = 'Dockerfile' }]\n[axes.env]\nN = ['1', '2']\n\
-        [probes.p]\ncommand = ['sh', '-c', 'test -w /dev/dri/renderD128']";
+        [probes.p]\nneeds-gpu = false\ncommand = ['sh', '-c', 'test -w /dev/dri/renderD128']";
     let project = host_with(&["gfx1100"], matrix);
     project.write("Dockerfile", format!("FROM {}\nUSER nobody\n", docker::BASE_IMAGE));
     let allow = |mode| {

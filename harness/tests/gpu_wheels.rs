@@ -15,7 +15,10 @@ fn mirrored(targets: &[&str], matrix: &str) -> (Project, Server) {
     project.write("config/indexes.toml", builtin.replace("https://", &format!("{}/", server.url)));
     project.write(
         "m.toml",
-        format!("{matrix}\n[install]\nindex = '{}/pypi'\n[probes.p]\nscript = 'p.py'", server.url),
+        format!(
+            "{matrix}\n[install]\nindex = '{}/pypi'\n[probes.p]\nneeds-gpu = false\nscript = 'p.py'",
+            server.url
+        ),
     );
     project.write("p.py", "import torch");
     for (name, version) in
@@ -177,7 +180,10 @@ fn the_first_case_gets_past_the_torch_version_string_and_leaves_the_cache_alone(
     let (project, server) = mirrored(&["gfx942"], "");
     // The case as shipped, less its image and the libraries that only the real Genesis needs.
     let kept = case.lines().filter(|line| !line.starts_with("image =") && !line.starts_with("apt ="));
-    let matrix = kept.collect::<Vec<_>>().join("\n").replace("builtin = \"genesis\"", "script = 'p.py'");
+    let matrix = kept
+        .collect::<Vec<_>>()
+        .join("\n")
+        .replace("builtin = \"genesis\"", "script = 'p.py'\nneeds-gpu = false");
     let matrix = matrix
         .replace("options = {", "# {")
         .replace("[install]", &format!("[install]\nindex = '{}/pypi'", server.url));

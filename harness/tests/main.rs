@@ -4,6 +4,7 @@ mod apt_ensure;
 mod bisect;
 mod completions;
 mod containers;
+mod counting;
 mod culprits;
 mod environments;
 mod explain;

@@ -110,7 +110,8 @@ impl Lab {
 fn cells_reach_the_node_with_their_target_and_see_only_the_granted_gpu() {
     let wrong = "gfx1030 = { constraint = 'halo' }\ngfx90a = { partition = 'absent' }\n";
     let lab = Lab::new(&format!("cells-per-batch = 1\n{TARGETS}{wrong}"));
-    let probe = "[probes.p]\ncommand = ['sh', '-c', 'echo \"sees <$ROCR_VISIBLE_DEVICES>\"']\n";
+    let probe =
+        "[probes.p]\nneeds-gpu = false\ncommand = ['sh', '-c', 'echo \"sees <$ROCR_VISIBLE_DEVICES>\"']\n";
     let matrix = "[axes]\ngfx = ['host', 'cpu', 'gfx1201']\n[axes.env]\nN = ['1', '2', '3']\n";
     lab.project.write("m.toml", format!("{matrix}{probe}"));
     lab.run("--only N=1").exits(3);
@@ -148,7 +149,10 @@ fn cells_reach_the_node_with_their_target_and_see_only_the_granted_gpu() {
 fn a_node_runs_cells_in_docker_on_its_granted_gpu() {
     docker::ensure_base_image();
     let lab = Lab::new(&format!("runtime = 'docker'\n{TARGETS}"));
-    lab.project.write("m.toml", "[axes]\ngfx = ['gfx942']\n[probes.p]\ncommand = ['ls', '/dev/dri']\n");
+    lab.project.write(
+        "m.toml",
+        "[axes]\ngfx = ['gfx942']\n[probes.p]\nneeds-gpu = false\ncommand = ['ls', '/dev/dri']\n",
+    );
     lab.run("").exits(0);
     let log = lab.project.log(&lab.project.results().cells()[0]);
     assert!(log.contains("renderD129") && !log.contains("renderD128"), "{log}");
@@ -291,8 +295,8 @@ fn a_job_that_never_starts_ends_in_error_after_max_wait() {
 #[test]
 fn bisect_and_fix_run_their_steps_as_jobs() {
     let lab = Lab::new(TARGETS);
-    let probe =
-        "[probes.p]\ncommand = ['sh', '-c', 'test $A = 0 || test $HSA_OVERRIDE_GFX_VERSION = 11.0.0']";
+    let probe = "[probes.p]\nneeds-gpu = false\n\
+        command = ['sh', '-c', 'test $A = 0 || test $HSA_OVERRIDE_GFX_VERSION = 11.0.0']";
     lab.project.write("m.toml", format!("[axes]\ngfx = ['gfx1151']\n[axes.env]\nA = [0, 1]\n{probe}"));
     let search = Ran::of(&mut lab.command("bisect m.toml --bad A=1 --good A=0 --json")).exits(0).json();
     assert_eq!(crate::bisect::edges(&search), ["A 0 1"]);

@@ -108,7 +108,8 @@ class Bench:
             assert isinstance(ours, Gfxmatrix)
             target = ours.make_up_gpu()
             lines = ["[axes]", f"gfx = ['{target}']", "[axes.env]", f"N = {list(range(cells))}"]
-            (ours.folder / "gpu.toml").write_text("\n".join([*lines, "[probes.p]", f"command = {probe}"]))
+            lines += ["[probes.p]", "needs-gpu = false", f"command = {probe}"]
+            (ours.folder / "gpu.toml").write_text("\n".join(lines))
 
             def run(*flags: str) -> None:
                 ours.call(self.tools.gfxmatrix, "run", "gpu.toml", "--out", "out", *flags)

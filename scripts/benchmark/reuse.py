@@ -81,7 +81,7 @@ class Site:
     def run(self, matrix: str) -> tuple[int, int]:
         """How often `big` was downloaded and uv's resolver ran. `matrix` ends in `[install]`."""
         index = f"index = 'http://127.0.0.1:{self.server.server_port}/'"
-        self.write("m.toml", f"{matrix}\n{index}\n[probes.p]\ncommand = ['true']\n")
+        self.write("m.toml", f"{matrix}\n{index}\n[probes.p]\nneeds-gpu = false\ncommand = ['true']\n")
         log = self.write("uv.log", "")
         self.downloads.clear()
         names = ("uv", "cache", "config", "leases", "sysroot")

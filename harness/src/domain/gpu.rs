@@ -36,6 +36,17 @@ pub struct Gpu {
     pub simulated: bool,
 }
 
+impl Gpu {
+    /// Where the numbers of `--simulate`'s GPUs start. It is far from any real render node, so that a
+    /// simulation never holds up a real GPU.
+    pub(crate) const FIRST_NODELESS_MINOR: u32 = 1 << 20;
+
+    /// Whether a cell that is given this GPU has a device to open, be it made up or not.
+    pub(crate) fn has_device_node(&self) -> bool {
+        self.render_minor < Gpu::FIRST_NODELESS_MINOR
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vendor {
     Amd,

@@ -2,7 +2,7 @@
 //!
 //! The exit status, `diff`, searches, `[[expect]]`, causes, JUnit and the page all ask here.
 
-use super::gpu::Reality;
+use super::gpu::{Gpu, Reality};
 use super::model::{CellResult, DeviceUse, Evidence, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,16 +55,23 @@ impl CellResult {
         self.is_bad() && self.expected.is_none()
     }
 
-    /// It exited 0 beside a real GPU that it provably never opened.
+    /// Whether its probe needed a GPU, had a device to open, and provably never opened it.
+    pub fn never_opened_its_gpu(&self) -> bool {
+        let had_device = self.gpus.first().is_some_and(Gpu::has_device_node);
+        let unopened = self.runtime.device == Some(DeviceUse::Unopened);
+        self.wants_gpu() && !self.gpu_optional && had_device && unopened
+    }
+
+    /// Release 0.1.0 stored a pass where a real GPU went unopened. That is `fallback` now, and counts so.
     pub fn left_its_gpu_unused(&self) -> bool {
         let on_real_gpu = self.wants_gpu() && self.evidence == Some(Evidence::Measured);
-        self.verdict == Verdict::Pass && on_real_gpu && self.gpu_used == Some(false)
+        self.verdict == Verdict::Pass && on_real_gpu && self.gpu_used == Some(false) && !self.gpu_optional
     }
 
     /// A pass that says nothing of the GPU's code path, be that GPU real or not.
     pub fn passed_without_opening_a_device(&self) -> bool {
-        let had_none = self.is_simulated() && self.runtime.device == Some(DeviceUse::Unopened);
-        self.left_its_gpu_unused() || (self.verdict == Verdict::Pass && self.wants_gpu() && had_none)
+        let unopened = self.runtime.device == Some(DeviceUse::Unopened);
+        self.left_its_gpu_unused() || (self.verdict == Verdict::Pass && self.wants_gpu() && unopened)
     }
 
     /// The only test by which anything may be shown as "works on this GPU".
@@ -73,6 +80,7 @@ impl CellResult {
             && self.verdict == Verdict::Pass
             && self.evidence == Some(Evidence::Measured)
             && self.gpu_used == Some(true)
+            && !self.gpu_optional
     }
 
     /// Whether later runs may be compared with it. A flaky night is no firm finding, so it cannot stand

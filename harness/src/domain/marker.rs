@@ -1,6 +1,19 @@
 //! The `[gfxmatrix]` lines with which a probe reports its stages, facts and findings.
 
+use std::sync::LazyLock;
+
+use memchr::{memchr2, memmem, memrchr2};
+use regex::Regex;
+
+use crate::util::text::{ascii_regex, strip_colour};
+
 pub const PREFIX: &str = "[gfxmatrix] ";
+/// The prefix without its space, before which a colour may end.
+pub const TAG: &str = "[gfxmatrix]";
+/// Ends the note that stands for the dropped middle of a big log.
+pub const LEFT_OUT: &str = "bytes of output are left out here";
+/// How much of its line is read before a marker, and after it.
+const REACH: (usize, usize) = (512, 8192);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Marker<'a> {
@@ -19,30 +32,62 @@ pub enum Marker<'a> {
 impl<'a> Marker<'a> {
     /// Reads what follows the prefix. Null for anything else, such as a note of the harness.
     pub fn parse(message: &'a str) -> Option<Marker<'a>> {
+        if let Some(text) = message.strip_prefix("fail:") {
+            return Some(Marker::Failure(text.trim_start()));
+        }
+        if let Some(text) = message.strip_prefix("fallback:") {
+            return Some(Marker::Fallback(text.trim_start()));
+        }
         let (word, text) = message.split_once(' ').unwrap_or((message, ""));
         match word {
             "stage" => Some(Marker::Stage(text)),
             "fact" => text.split_once('=').map(|(key, value)| Marker::Fact { key, value }),
-            "fail:" => Some(Marker::Failure(text)),
-            "fallback:" => Some(Marker::Fallback(text)),
             "done" => Some(Marker::Done),
             _ => word.starts_with("stage").then_some(Marker::UnnamedStage),
         }
     }
 }
 
-/// What follows the prefix on each line that starts with it, in a probe's own output.
-pub fn messages_in(output: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let starts = memchr::memmem::find_iter(output, PREFIX).filter(|at| *at == 0 || output[at - 1] == b'\n');
-    starts.map(|at| {
-        let rest = &output[at + PREFIX.len()..];
-        &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())]
+/// The uncoloured message of each marker in a probe's output. A marker may stand anywhere in its line,
+/// since stderr shares the stream and a progress bar ends no line.
+pub fn messages_in(output: &[u8]) -> impl Iterator<Item = String> {
+    let text = |bytes: &[u8]| strip_colour(&String::from_utf8_lossy(bytes)).into_owned();
+    memmem::find_iter(output, TAG).filter_map(move |at| {
+        let before = &output[at.saturating_sub(REACH.0)..at];
+        let before = &before[memrchr2(b'\n', b'\r', before).map_or(0, |end| end + 1)..];
+        let rest = &output[at + TAG.len()..output.len().min(at + REACH.1)];
+        let rest = &rest[..memchr2(b'\n', b'\r', rest).unwrap_or(rest.len())];
+        message(&text(before), &text(rest)).map(str::to_owned)
     })
 }
 
-/// The same for a line of a pasted log, where anything may stand before the prefix.
-pub fn message_within(line: &str) -> Option<&str> {
-    line.split_once(PREFIX).map(|(_, message)| message)
+/// The same for one uncoloured line.
+pub fn messages_within(line: &str) -> impl Iterator<Item = &str> {
+    memmem::find_iter(line.as_bytes(), TAG).filter_map(|at| {
+        message(&line[line.floor_char_boundary(at.saturating_sub(REACH.0))..at], &line[at + TAG.len()..])
+    })
+}
+
+/// As much of a marker's text as a result keeps.
+pub fn clipped(text: &str) -> String {
+    text.chars().take(500).collect()
+}
+
+fn message<'a>(before: &str, rest: &'a str) -> Option<&'a str> {
+    let own = rest.split_once(TAG).map_or(rest, |(own, _)| own);
+    (!is_quoted_source(before)).then(|| own.trim())
+}
+
+/// Whether what follows `before` in its line is in a string or a comment of source code, as a
+/// traceback, a test runner or `sh -x` quotes it.
+pub fn is_quoted_source(before: &str) -> bool {
+    static SET_OFF: LazyLock<Regex> =
+        LazyLock::new(|| ascii_regex(r"^(?:  |\t|-*> |\++ |│)|^\S+:     |\b(?:print|println!?|printf)\("));
+    static OPEN: LazyLock<Regex> = LazyLock::new(|| {
+        ascii_regex(r#"(?:^|[\s(\[=,+])[bfr]{0,2}(?:"+[^"]*|'+[^']*)$|\s# [A-Za-z][^|\]]*$|\s# $"#)
+    });
+    let is_json_value = before.ends_with("\": \"");
+    before.contains(['"', '\'', '#']) && !is_json_value && SET_OFF.is_match(before) && OPEN.is_match(before)
 }
 
 #[cfg(test)]
@@ -66,9 +111,38 @@ mod tests {
     }
 
     #[test]
-    fn in_a_probes_output_a_marker_must_start_its_line() {
-        let output = b"[gfxmatrix] a\nx [gfxmatrix] b\n[gfxmatrix] c";
-        assert_eq!(messages_in(output).collect::<Vec<_>>(), [b"a", b"c"]);
-        assert_eq!(message_within("x [gfxmatrix] b"), Some("b"));
+    fn a_marker_is_found_wherever_it_stands() {
+        for line in [
+            "\r 50%|#####     | 1/2[gfxmatrix] fail: x\r100%|##########| 2/2",
+            "  5%|#         | Don't wait[gfxmatrix] fail: x",
+            "  Loading 'weights':   0%|  |[gfxmatrix] fail: x",
+            "\x1b[31m[gfxmatrix]\x1b[0m \x1b[1mfail:\x1b[0m x\r\n",
+            "[rank0]: [gfxmatrix] fail:x",
+            "    [gfxmatrix] fail: x",
+            "[gfxmatrix] stage a[gfxmatrix] fail: x[gfxmatrix] done",
+        ] {
+            let is_it = |message: &str| Marker::parse(message) == Some(Marker::Failure("x"));
+            assert!(messages_in(line.as_bytes()).any(|message| is_it(&message)), "{line:?}");
+            assert!(strip_colour(line).split('\r').flat_map(messages_within).any(is_it), "{line:?}");
+        }
+    }
+
+    #[test]
+    fn quoted_source_code_is_no_marker() {
+        for line in [
+            "    print('[gfxmatrix] fail: x') if wrong() else None",
+            "    check(a, f\"\\n[gfxmatrix] fail: {a}\")",
+            "[rank0]:     say(\"[gfxmatrix] fail: x\")",
+            ">       assert ok, '[gfxmatrix] fail: x'",
+            "│ ❱ 3 say('[gfxmatrix] fail: x')",
+            "    load()  # may print [gfxmatrix] fail: x",
+            "+ grep '[gfxmatrix] fail: x' log",
+        ] {
+            assert_eq!(
+                (messages_in(line.as_bytes()).count(), messages_within(line).count()),
+                (0, 0),
+                "{line}"
+            );
+        }
     }
 }

@@ -62,8 +62,11 @@ pub struct ProbeOutput {
     pub done: bool,
     /// The probe's own finding of a failure.
     pub failure: Option<String>,
-    /// The first line that tells of a fall back to the CPU.
+    /// The probe's own finding that the work did not run on the GPU.
     pub fallback: Option<String>,
+    /// The first other line that tells of a fall back to the CPU. It is weaker than any error.
+    #[serde(default)]
+    pub cpu_line: Option<String>,
 }
 
 /// The packages cannot be installed together here. Unlike an error, it is about the software.

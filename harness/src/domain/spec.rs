@@ -50,6 +50,11 @@ impl CellSpec {
         self.backend() == CPU_BACKEND
     }
 
+    /// Whether it may pass in a GPU cell without opening the GPU.
+    pub fn is_gpu_optional(&self) -> bool {
+        self.wants_gpu() && (self.probe.gpu_optional || self.asks_for_cpu())
+    }
+
     /// The axes as `a=1 b=2`.
     pub fn title(&self) -> String {
         title(&self.axes)
@@ -189,6 +194,9 @@ pub struct Probe {
     pub files: BTreeMap<String, String>,
     pub backend: Option<String>,
     pub init_order: Option<String>,
+    /// `needs-gpu = false`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gpu_optional: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

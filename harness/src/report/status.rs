@@ -111,7 +111,8 @@ impl Status {
 
     /// Judges the earlier results of `cell` by the same test as today's.
     pub fn of_past(cell: &CellResult) -> impl FnMut(&PastResult) -> Status + use<> {
-        let mut then = CellResult { gfx: cell.gfx.clone(), ..CellResult::default() };
+        let mut then =
+            CellResult { gfx: cell.gfx.clone(), gpu_optional: cell.gpu_optional, ..CellResult::default() };
         move |past| {
             (then.verdict, then.evidence, then.gpu_used) = (past.verdict, past.evidence, past.gpu_used);
             Status::of(&then)

@@ -95,6 +95,7 @@ impl Store {
         run: &Run,
         cells: &[Arc<CellSpec>],
         secrets: &Secrets,
+        still_holds: impl Fn(&CellSpec, &CellResult) -> bool,
     ) -> Result<HashMap<CellId, CellResult>> {
         let transaction = self.transaction()?;
         let mut select =
@@ -108,6 +109,7 @@ impl Store {
             let now = by_id.get(result.id.as_str()).map(|cell| stored_parts(cell, secrets)).transpose()?;
             if result.says_something()
                 && now.map(|(spec, probe)| (digest(&spec, 16), digest(&probe, 16))) == spec.zip(probe)
+                && by_id.get(result.id.as_str()).is_some_and(|cell| still_holds(cell, &result))
             {
                 kept.insert(result.id.clone(), result);
             } else {
@@ -124,6 +126,15 @@ impl Store {
             "SELECT DISTINCT inputs FROM results WHERE cell = ? AND inputs IS NOT NULL AND final",
         )?;
         Ok(select.query_map([cell.as_str()], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
+    /// Keeps the cell's results with these inputs from being reused.
+    pub fn forget_inputs(&self, cell: &CellId, inputs: &str) -> Result<()> {
+        self.db.execute(
+            "UPDATE results SET inputs = NULL WHERE cell = ? AND inputs = ?",
+            (cell.as_str(), inputs),
+        )?;
+        Ok(())
     }
 
     /// The newest result of a cell with these inputs.

@@ -7,12 +7,13 @@ use anyhow::Result;
 use crate::domain::change::{Diff, EarlierRuns, gaps};
 use crate::domain::exit::Exit;
 use crate::domain::model::RunRecord;
+use crate::execution::config;
 use crate::report::{self, news};
 use crate::store::{Purpose, Run, Store};
 use crate::util::error::BadInput;
 use crate::workflow::events::{Event, Listener};
 use crate::workflow::gate::FailOn;
-use crate::workflow::merge;
+use crate::workflow::{baseline, merge};
 
 pub struct Options {
     /// The old run and the new one, each an id or an output folder. Null for the store's newest.
@@ -49,18 +50,21 @@ fn newest(store: &Path) -> Result<(Vec<RunRecord>, RunRecord)> {
     let run =
         run.ok_or_else(|| BadInput::new("the store has no run").hint("a search's steps are not runs"))?;
     let record = store.load(&run)?;
-    Ok((store.nights_before(&run, &record)?, record))
+    Ok((baseline::nights_before(&store, &run, &record, &config::rules(&[])?)?, record))
 }
 
 fn named(old: &str, new: &str, store: &Path, listener: &dyn Listener) -> Result<(Vec<RunRecord>, RunRecord)> {
-    let record = match Path::new(new).exists() {
-        true => merge::read::output(Path::new(new))?.1,
-        false => stored(new, store).and_then(|(store, run)| store.load(&run))?,
+    let (new_logs, record) = match Path::new(new).exists() {
+        true => merge::read::output(Path::new(new))?,
+        false => (store.to_owned(), stored(new, store).and_then(|(store, run)| store.load(&run))?),
     };
-    let earlier = match Path::new(old).exists() {
-        true => vec![merge::read::output(Path::new(old))?.1],
-        false => stored(old, store).and_then(|(store, run)| store.nights_from(&run, &record))?,
+    let (old_logs, mut earlier) = match Path::new(old).exists() {
+        true => merge::read::output(Path::new(old)).map(|(folder, night)| (folder, vec![night]))?,
+        false => {
+            (store.to_owned(), stored(old, store).and_then(|(store, run)| store.nights_from(&run, &record))?)
+        }
     };
+    baseline::align((&mut earlier, &old_logs), (&record, &new_logs), &config::rules(&[])?);
     let [old, new] = [&earlier[0], &record].map(|record| &record.run.matrix);
     if old != new {
         listener.warn(format_args!("these are runs of two matrices, `{old}` and `{new}`"));

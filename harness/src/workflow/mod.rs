@@ -1,5 +1,6 @@
 //! Each use of the product, from its options to its result. Nothing here prints: see `events`.
 
+mod baseline;
 pub mod cells;
 pub mod diff;
 pub mod doctor;

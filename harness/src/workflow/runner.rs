@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::baseline;
 use super::events::{Event, Listener};
 use crate::domain::diagnosis::Rules;
+use crate::domain::marker::LEFT_OUT;
 use crate::domain::matrix::{Expectation, Matrix};
-use crate::domain::model::{CellResult, Environment};
+use crate::domain::model::{CellResult, Environment, Verdict};
 use crate::domain::outcome::{End, Outcome};
 use crate::domain::plan;
 use crate::domain::spec::CellSpec;
@@ -22,7 +24,7 @@ use crate::util::unique::unique_id;
 pub struct Runner<'a> {
     pub scheduler: &'a dyn Scheduler,
     pub store: &'a Store,
-    pub rules: &'a Rules,
+    pub rules: &'a Arc<Rules>,
     pub secrets: &'a Secrets,
     /// The command that runs the matrix, to which a cell's `--only` flags are added.
     pub rerun: Vec<String>,
@@ -65,8 +67,7 @@ impl Runner<'_> {
         // For each job: its request, its attempt and its log.
         let (mut jobs, mut origins) = (Vec::new(), Vec::new());
         for (at, request) in requests.iter().enumerate() {
-            let known_inputs =
-                if request.reuse { self.store.known_inputs(&request.cell.id)? } else { Vec::new() };
+            let known_inputs = self.reusable_inputs(request)?;
             for attempt in 1..=request.repeat {
                 let log = new_log(run, request);
                 jobs.push(Job {
@@ -76,6 +77,7 @@ impl Runner<'_> {
                     log: self.store.dir().join(&log),
                     known_inputs: known_inputs.clone(),
                     backtrace: request.backtrace,
+                    rules: Arc::clone(self.rules),
                 });
                 origins.push((at, attempt, log));
             }
@@ -130,6 +132,30 @@ impl Runner<'_> {
         watched.and_then(|()| self.store.set_handle(run, None)).map(|()| results)
     }
 
+    /// The inputs with which the cell has a stored result of as many attempts as are asked for.
+    fn reusable_inputs(&self, request: &Request) -> Result<Vec<String>> {
+        let (id, mut reusable) = (&request.cell.id, Vec::new());
+        for inputs in if request.reuse { self.store.known_inputs(id)? } else { Vec::new() } {
+            let serves = |stored: CellResult| {
+                let attempts = stored.repeats.iter().filter(|verdict| verdict.is_conclusive()).count().max(1);
+                // Today's rules may excuse the one line about the CPU that was kept of a big log.
+                let cannot_be_judged = stored.verdict == Verdict::Fallback
+                    && baseline::log_of(self.store.dir(), &stored).is_none_or(|log| log.contains(LEFT_OUT));
+                attempts >= request.repeat as usize && !cannot_be_judged
+            };
+            let any_serves = request.repeat == 1 && !request.cell.wants_gpu();
+            if any_serves || self.store.result_with_inputs(id, &inputs)?.is_some_and(serves) {
+                reusable.push(inputs);
+            }
+        }
+        Ok(reusable)
+    }
+
+    /// A stored result of the cell, as today's rules judge it.
+    pub fn judge_again(&self, cell: &CellSpec, stored: &CellResult) -> CellResult {
+        verdict::judge_again(stored, cell, self.rules, || baseline::log_of(self.store.dir(), stored))
+    }
+
     fn result_of(&self, request: &Request, outcome: &Outcome, log: &str) -> Result<CellResult> {
         let path = self.store.dir().join(log);
         let stored = match (&outcome.end, &outcome.inputs) {
@@ -144,7 +170,11 @@ impl Runner<'_> {
             Some(stored) => {
                 // A link of its own lets the older run be pruned; a log that is gone costs no result.
                 let _ = stored.log.as_ref().map(|old| std::fs::hard_link(self.store.dir().join(old), &path));
-                CellResult { reused: true, axes: request.cell.axes.clone(), ..stored }
+                let today = self.judge_again(&request.cell, &stored);
+                if let (false, Some(inputs)) = (today.says_something(), &stored.inputs) {
+                    self.store.forget_inputs(&stored.id, inputs)?;
+                }
+                CellResult { reused: true, axes: request.cell.axes.clone(), ..today }
             }
             None => verdict::judge(&request.cell, outcome, self.rules, || {
                 std::fs::read_to_string(&path).unwrap_or_default()

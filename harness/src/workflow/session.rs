@@ -26,7 +26,7 @@ use crate::workflow::world::World;
 pub struct Session<'a> {
     pub scheduler: Box<dyn Scheduler>,
     pub store: Store,
-    pub rules: Rules,
+    pub rules: Arc<Rules>,
     pub secrets: Arc<Secrets>,
     pub listener: &'a dyn Listener,
     /// For the run's record: the hosts that could not be asked.
@@ -55,7 +55,7 @@ impl<'a> Session<'a> {
             .hint(hint)
             .into());
         }
-        let (rules, store) = (config::rules(&[])?, Store::open(store)?);
+        let (rules, store) = (Arc::new(config::rules(&[])?), Store::open(store)?);
         tracing::info!("opened the store {}", store.dir().display());
         interrupt::listen()?;
         let secrets = world.secrets(matrix.secrets.clone());

@@ -66,7 +66,7 @@ fn write_matrix(project: &Project, axes: &str, script: &str) {
     let install = "[install]\nfind-links = ['wheels']\nno-index = true";
     project.write(
         "m.toml",
-        format!("name = 'm'\n{axes}\n{install}\n[probes.p]\ncommand = ['sh', '-c', '''{script}''']\n"),
+        format!("name = 'm'\n{axes}\n{install}\n[probes.p]\nneeds-gpu = false\ncommand = ['sh', '-c', '''{script}''']\n"),
     );
 }
 

@@ -159,6 +159,7 @@ fn a_matrix_runs_on_podman() {
         no-index = true
         apt = ["hello"]
         [probes.sound]
+        needs-gpu = false
         command = ["sh", "-exc", """python -c 'import gfxmatrix_toy'; hello; test -e {{ venv }}/set-up
           test -c /dev/dri/renderD128; test -z "$(ls /gfxmatrix/uv)"; test ! -w /gfxmatrix"""]
         [probes.aborts]

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Diagnosis;
+use super::fallback::tells_of_no_fallback;
 use super::lines::{self, Line, Role};
 use super::rules::{Meaning, Rule, Rules};
 use super::text::{MAX_ERROR_CHARS, normalise, presentable};
@@ -24,6 +25,8 @@ struct MatchedLog<'a> {
     lines: Vec<Line<'a>>,
     /// By line, then by the rule's rank.
     hits: Vec<Hit<'a>>,
+    /// The last complaint that the program seemed to survive.
+    outlived: Option<Hit<'a>>,
     /// The first line of the last stage.
     last_stage: usize,
 }
@@ -53,6 +56,7 @@ impl Rules {
             .or_else(|| reading.cause_in_warning())
             .or_else(|| reading.first_in_last_stage(Meaning::Logged).map(|hit| reading.of_hit(hit)))
             .or_else(last_words)
+            .or_else(|| reading.outlived.map(|hit| reading.of_hit(hit)))
             .unwrap_or_else(|| diagnosis(Kind::UNKNOWN, ending))
     }
 
@@ -94,6 +98,10 @@ impl<'a> MatchedLog<'a> {
             let harmless = means(Meaning::Harmless);
             for &(rule_index, column) in &*found {
                 let rule = &compiled.rules[rule_index];
+                let of_cpu = !rule.from_user && rule.kind == Some(Kind::CPU_FALLBACK);
+                if of_cpu && tells_of_no_fallback(&line.text, column) {
+                    continue;
+                }
                 if !harmless || rule.meaning == Meaning::Harmless || (rule.from_user && rule.kind.is_some()) {
                     hits.push(Hit { line: number, column, rule, rule_index, in_warning });
                 }
@@ -102,11 +110,13 @@ impl<'a> MatchedLog<'a> {
         // A program that goes on to fall back has survived its earlier complaints.
         let survived =
             hits.iter().rfind(|hit| hit.rule.meaning == Meaning::Survived).map_or(0, |hit| hit.line);
-        hits.retain(|hit| {
-            hit.line >= survived || !matches!(hit.rule.meaning, Meaning::Fatal | Meaning::Logged)
-        });
+        let is_outlived =
+            |hit: &Hit| hit.line < survived && matches!(hit.rule.meaning, Meaning::Fatal | Meaning::Logged);
         let last_stage = lines.iter().rposition(|line| line.role == Role::Stage).map_or(0, |at| at + 1);
-        MatchedLog { lines, hits, last_stage }
+        let outlived =
+            hits.iter().rfind(|hit| is_outlived(hit) && hit.line >= last_stage && !hit.in_warning).copied();
+        hits.retain(|hit| !is_outlived(hit));
+        MatchedLog { lines, hits, outlived, last_stage }
     }
 
     /// A failure that the log puts into words.
@@ -170,7 +180,8 @@ impl<'a> MatchedLog<'a> {
     }
 
     fn last_words(&self) -> Option<Diagnosis> {
-        let idle = self.lines_meaning(&[Meaning::Harmless, Meaning::Warning, Meaning::Chatter]);
+        let idle =
+            self.lines_meaning(&[Meaning::Harmless, Meaning::Warning, Meaning::Chatter, Meaning::Survived]);
         let says_something =
             |number: &usize| !idle.contains(number) && self.lines[*number].text.contains(char::is_alphabetic);
         let last = (self.last_stage..self.lines.len()).rfind(says_something)?;

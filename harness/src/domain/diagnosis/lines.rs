@@ -56,9 +56,10 @@ pub fn split(log: &str) -> Vec<Line<'_>> {
         if text.is_empty() {
             continue;
         }
-        if let Some(message) = marker::message_within(text) {
+        let mut messages = marker::messages_within(raw).peekable();
+        if messages.peek().is_some() {
             frame = None;
-            lines.extend(marker_line(message));
+            lines.extend(messages.filter_map(marker_line));
         } else if text.starts_with('╭') && text.contains("Traceback") {
             while source.next_if(|next| next.trim_start().starts_with(['│', '╰'])).is_some() {}
             let Some(first) = source.next() else { break };

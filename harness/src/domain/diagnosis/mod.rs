@@ -14,7 +14,6 @@ pub(crate) mod tests;
 mod text;
 
 pub use excerpt::Excerpt;
-pub use fallback::fallback_line;
 pub use rules::{KnownKind, Rules, Tag};
 pub use text::normalise;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{LazyLock, OnceLock};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::matcher::{self, Matcher};
 use crate::domain::names::Kind;
@@ -13,7 +13,7 @@ static BUILTIN: LazyLock<RuleFile> = LazyLock::new(|| {
     toml::from_str(include_str!("../../../data/kinds.toml")).expect("the built-in rules are valid")
 });
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RuleFile {
     harmless: Vec<Pattern>,
@@ -26,7 +26,7 @@ pub struct RuleFile {
     kind: Vec<KnownKind>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct KnownKind {
     pub name: Kind,
@@ -54,7 +54,7 @@ pub struct KnownKind {
 }
 
 /// What follows from a kind of failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Tag {
     /// A server could not be reached, which is not the software's fault.
@@ -73,7 +73,7 @@ pub enum Tag {
     Crashes,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Together {
     line: Pattern,
@@ -117,15 +117,26 @@ pub(super) struct Compiled {
     pub matcher: Matcher,
 }
 
+/// Only the user's part is serialised, to go with a job to a cluster's node.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Rules {
     /// Highest rank first.
     user: Vec<RuleFile>,
+    #[serde(skip)]
     compiled: OnceLock<Compiled>,
+    #[serde(skip)]
+    users_cpu_wordings: OnceLock<Option<Matcher>>,
+}
+
+impl std::fmt::Debug for Rules {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.user.fmt(formatter)
+    }
 }
 
 impl Rules {
     pub fn builtin() -> Rules {
-        Rules { user: Vec::new(), compiled: OnceLock::new() }
+        Rules::default()
     }
 
     /// A file outranks the built-in rules, and those that are added after it.
@@ -150,6 +161,23 @@ impl Rules {
     pub fn kind_names(&self) -> Vec<&str> {
         let names = self.files().flat_map(|file| &file.kind).map(|kind| kind.name.as_str());
         names.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Whether one of the user's files has an entry for the kind.
+    pub fn is_users(&self, name: &Kind) -> bool {
+        self.user.iter().flat_map(|file| &file.kind).any(|kind| kind.name == *name)
+    }
+
+    /// The user's own wordings for a run on the CPU, if there are any.
+    pub(super) fn users_cpu_wordings(&self) -> Option<&Matcher> {
+        let compile = || {
+            let kinds = self.user.iter().flat_map(|file| &file.kind);
+            let on_cpu = kinds.filter(|kind| self.has_tag(&kind.name, Tag::OnCpu));
+            let wordings: Vec<Pattern> =
+                on_cpu.flat_map(|kind| kind.patterns.iter().chain(&kind.warnings)).cloned().collect();
+            (!wordings.is_empty()).then(|| Matcher::new(wordings))
+        };
+        self.users_cpu_wordings.get_or_init(compile).as_ref()
     }
 
     fn files(&self) -> impl Iterator<Item = &RuleFile> {

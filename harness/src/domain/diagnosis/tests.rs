@@ -169,11 +169,11 @@ fn fallback_is_seen_only_where_the_cpu_runs() {
     ];
     for line in on_cpu {
         let log = [b"cpu: \xff\n", line.as_bytes(), b"\r\ndone\n"].concat();
-        assert_eq!(fallback_line(&log).as_deref(), Some(&*strip_colour(line)));
+        assert_eq!(RULES.cpu_line(&log).as_deref(), Some(&*strip_colour(line)));
     }
     let on_gpu = "Starting on arch=amdgpu\nRunning on [Radeon] with backend gs.amdgpu.\nCPU: Ryzen\n\
                   offloaded 33/33 layers to GPU\nfalling back to eager mode\n";
-    assert_eq!(fallback_line(on_gpu.as_bytes()), None);
+    assert_eq!(RULES.cpu_line(on_gpu.as_bytes()), None);
 }
 
 #[test]
@@ -196,7 +196,7 @@ fn fuzzed_logs_get_a_clean_bounded_diagnosis() {
         " cpu",
     ];
     fuzz("logs", INSERTIONS, |log| {
-        fallback_line(log.as_bytes());
+        RULES.cpu_line(log.as_bytes());
         for found in RULES.diagnose(log).into_iter().chain([RULES.diagnose_failure(log, "exit status 1")]) {
             assert!(RULES.kind(&found.kind).is_some());
             for text in [found.error, found.signature.to_string()] {
@@ -204,4 +204,32 @@ fn fuzzed_logs_get_a_clean_bounded_diagnosis() {
             }
         }
     });
+}
+
+#[test]
+fn a_denial_an_offer_or_a_tests_name_tells_of_no_fallback() {
+    for line in [
+        "enable_fallback=False: will not fall back to CPU",
+        "We won't silently fall back to the CPU",
+        "no fallback to CPU",
+        "Fallback to CPU is disabled",
+        "fallback to cpu: false",
+        "Set ALLOW_CPU=1 to fall back to CPU",
+        "tests/a.py::test_init[falling back to cpu] PASSED",
+        "Falls back to CPU without a driver ... ok",
+        "  ✓ falls back to CPU",
+        "    log.info(\"falling back to CPU\")",
+    ] {
+        assert_eq!(RULES.cpu_line(line.as_bytes()), None, "{line}");
+    }
+    assert_eq!(RULES.diagnose("it will not fall back to CPU"), None);
+    for line in [
+        "GPU not found falling back to CPU",
+        "no GPU, falling back to CPU",
+        "HIP is disabled, falling back to CPU",
+        "had to fall back to CPU",
+        "tests/a.py::test_init[amd] Falling back to CPU PASSED",
+    ] {
+        assert_eq!(RULES.cpu_line(line.as_bytes()).as_deref(), Some(line));
+    }
 }

@@ -14,7 +14,8 @@ use crate::domain::requirement::requirement_name;
 use crate::domain::spec::{Install, Probe, Program};
 use crate::domain::template::{OF_CELL, OF_ENVIRONMENT};
 
-pub const KEYS: [&str; 7] = ["builtin", "script", "command", "args", "files", "options", "timeout"];
+pub const KEYS: [&str; 8] =
+    ["builtin", "script", "command", "args", "files", "options", "timeout", "needs-gpu"];
 pub const OPTION_KEYS: [&str; 2] = ["backend", "init-order"];
 const BUILTINS: [&str; 5] = ["genesis", "genesis-scene", "quadrants", "torch", "hip"];
 
@@ -76,6 +77,7 @@ fn probe(entry: &Entry, context: &Context) -> Parsed<Value> {
     };
     table.each("files", |node| add_file(node, "the file", &mut files))?;
     let mut probe = Probe { program, args: table.each("args", argument)?, files, ..Default::default() };
+    probe.gpu_optional = table.get("needs-gpu").is_some() && !table.flag("needs-gpu")?;
     if let Some(options) = table.read("options", |node| node.table("`options`", &[&OPTION_KEYS]))? {
         read_options(&options, &mut probe)?;
     }

@@ -76,6 +76,9 @@ pub struct CellResult {
     pub evidence: Option<Evidence>,
     /// Whether the probe opened a real GPU; null where the harness could not tell.
     pub gpu_used: Option<bool>,
+    /// True where the probe of a GPU cell needs no GPU. Its pass then says nothing of that GPU.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gpu_optional: bool,
     /// The true target that the cell ran on or asked for, or `cpu`.
     pub gfx: Target,
     /// The stage in which a cell that did not pass ended.

@@ -1,6 +1,10 @@
 //! From what an engine observed to a verdict. Pure.
 
-use crate::domain::diagnosis::{Diagnosis, Rules, normalise};
+mod again;
+
+pub use again::{align_baseline, judge_again};
+
+use crate::domain::diagnosis::{Diagnosis, Rules, Tag, normalise};
 use crate::domain::fault::{self, Fault};
 use crate::domain::gpu::{self, Reality};
 use crate::domain::model::{CellResult, DeviceUse, Evidence, Verdict};
@@ -10,6 +14,9 @@ use crate::domain::spec::{CellSpec, Program};
 
 /// The stage of a probe that announces none.
 pub const ONLY_STAGE: &str = "run";
+const NEVER_OPENED: &str =
+    "the probe exited 0 and never opened its GPU; if it needs none, set `needs-gpu = false`";
+const LEFT_EARLY: &str = "before its checks were done";
 
 /// `log` is read only for a cell that failed.
 pub fn judge(cell: &CellSpec, outcome: &Outcome, rules: &Rules, log: impl FnOnce() -> String) -> CellResult {
@@ -31,6 +38,7 @@ pub fn judge(cell: &CellSpec, outcome: &Outcome, rules: &Rules, log: impl FnOnce
         probe: crate::domain::difference::probe_facts(cell),
         inputs: outcome.inputs.clone(),
         gpu_used: Some(false),
+        gpu_optional: cell.is_gpu_optional(),
         ..Default::default()
     };
     match &outcome.end {
@@ -71,7 +79,12 @@ fn inconclusive(result: &mut CellResult, verdict: Verdict, reason: &str) {
 
 fn uninstallable(result: &mut CellResult, refusal: &Refusal, rules: &Rules) {
     let mut diagnosis = rules.diagnose_failure(&refusal.log, "the packages cannot be installed");
-    diagnosis.kind = refusal.kind.clone().unwrap_or(diagnosis.kind);
+    if !rules.is_users(&diagnosis.kind) {
+        diagnosis.kind = refusal.kind.clone().unwrap_or(diagnosis.kind);
+    } else if rules.has_tag(&diagnosis.kind, Tag::Network) {
+        let problem = format!("the network failed during the install: {}", diagnosis.error);
+        return inconclusive(result, Verdict::Error, &problem);
+    }
     result.stage = Some(refusal.stage.clone());
     blame(result, Verdict::Uninstallable, diagnosis);
 }
@@ -81,6 +94,15 @@ fn blame(result: &mut CellResult, verdict: Verdict, diagnosis: Diagnosis) {
     result.signature = Some(verdict.sign(&diagnosis.signature));
     result.kind = Some(diagnosis.kind);
     result.error = Some(diagnosis.error);
+}
+
+/// Makes `fallback` of a pass that never opened the GPU that it needed.
+pub fn hold_to_its_gpu(result: &mut CellResult) {
+    if result.verdict == Verdict::Pass && result.never_opened_its_gpu() {
+        result.stage = Some(result.stages.last().map_or(ONLY_STAGE, |stage| &stage.name).to_owned());
+        result.unexpected_pass = None;
+        blame(result, Verdict::Fallback, own_finding(Kind::CPU_FALLBACK, NEVER_OPENED));
+    }
 }
 
 fn own_finding(kind: Kind, error: &str) -> Diagnosis {
@@ -106,10 +128,27 @@ fn ran(
         output.facts.get("reported_gfx").cloned().or(result.runtime.reported_gfx.take());
     result.evidence = Some(Reality::of(&result.gpus, ending.runtime.device).evidence());
     result.gpu_used = gpu_used(result, cell);
+    conclude(result, cell, observation, rules, log);
+}
 
+/// Gives the verdict, with its stage and diagnosis.
+fn conclude(
+    result: &mut CellResult,
+    cell: &CellSpec,
+    observation: &Observation,
+    rules: &Rules,
+    log: impl FnOnce() -> String,
+) {
+    let Observation { ending, output, .. } = observation;
     let unfinished = matches!(cell.probe.program, Program::Builtin(_)) && !output.done;
-    let fallback = output.fallback.clone().or_else(|| on_another_gpu(result, observation));
-    if ending.exit_code == Some(0) && !unfinished && output.failure.is_none() && fallback.is_none() {
+    let ended_well = ending.exit_code == Some(0) && !unfinished && output.failure.is_none();
+    let is_on_cpu_by_choice = result.gpu_optional && ending.runtime.device == Some(DeviceUse::Unopened);
+    // What merely points to the CPU decides only where nothing failed.
+    let sign_of_cpu = (output.cpu_line.clone().filter(|_| !is_on_cpu_by_choice))
+        .or_else(|| result.never_opened_its_gpu().then(|| NEVER_OPENED.to_owned()))
+        .filter(|_| ended_well);
+    let fallback = output.fallback.clone().or_else(|| on_another_gpu(result, observation)).or(sign_of_cpu);
+    if ended_well && fallback.is_none() {
         result.verdict = Verdict::Pass;
         return;
     }
@@ -131,15 +170,11 @@ fn ran(
     } else if ending.signal.is_some() {
         (Verdict::Crash, rules.diagnose_failure(&log, &ending.describe()))
     } else if let Some(line) = fallback {
-        (
-            Verdict::Fallback,
-            rules.reason_for_fallback(&log).unwrap_or_else(|| own_finding(Kind::CPU_FALLBACK, &line)),
-        )
+        let of_user = rules.diagnose(&line).filter(|found| rules.has_tag(&found.kind, Tag::OnCpu));
+        let kind = of_user.map_or(Kind::CPU_FALLBACK, |found| found.kind);
+        (Verdict::Fallback, rules.reason_for_fallback(&log).unwrap_or_else(|| own_finding(kind, &line)))
     } else if ending.exit_code == Some(0) && output.failure.is_none() {
-        (
-            Verdict::Fail,
-            own_finding(Kind::UNKNOWN, &format!("the probe exited in {stage}, before its checks were done")),
-        )
+        (Verdict::Fail, own_finding(Kind::UNKNOWN, &format!("the probe exited in {stage}, {LEFT_EARLY}")))
     } else {
         (Verdict::Fail, rules.diagnose_failure(&log, &ending.describe()))
     };

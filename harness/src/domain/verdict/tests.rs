@@ -56,7 +56,7 @@ proptest! {
         observation.ending.runtime.device = device;
         observation.output = ProbeOutput { done, failure: failed.then(|| "x".into()), fallback: fell_back.then(|| "y".into()), ..Default::default() };
         let result = judged(&cell("gfx1100", builtin), vec![Gpu { simulated, ..gpu("gfx1100", 0) }], observation, "");
-        let passed = end == Some(0) && (done || !builtin) && !failed && !fell_back;
+        let passed = end == Some(0) && (done || !builtin) && !failed && !fell_back && device != Some(DeviceUse::Unopened);
         prop_assert_eq!(result.verdict == Verdict::Pass, passed);
         prop_assert_eq!(result.works_on_gpu(), passed && !simulated && device == Some(DeviceUse::Real));
         prop_assert_eq!(result.signature.is_some(), !passed);

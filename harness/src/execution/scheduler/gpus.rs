@@ -56,13 +56,11 @@ impl Gpus {
     }
 
     pub fn simulated(targets: &[Target], cells_per_gpu: u32) -> Gpus {
-        // Far from any real render node, so that a simulation never holds up a real GPU.
-        const FIRST_MINOR: u32 = 1 << 20;
         let gpu = |(index, target): (u32, &Target)| Gpu {
             target: target.clone(),
             node: index + 1,
             index,
-            render_minor: FIRST_MINOR + index,
+            render_minor: Gpu::FIRST_NODELESS_MINOR + index,
             simulated: true,
             ..Default::default()
         };

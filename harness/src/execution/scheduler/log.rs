@@ -6,9 +6,10 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Instant;
 
-use memchr::memrchr;
+use memchr::{memmem, memrchr, memrchr2};
 
-use crate::domain::marker::{self, Marker, PREFIX};
+use crate::domain::diagnosis::Rules;
+use crate::domain::marker::{self, LEFT_OUT, Marker, PREFIX, TAG};
 use crate::domain::model::Stage;
 use crate::domain::outcome::ProbeOutput;
 use crate::util::secrets::Secrets;
@@ -18,29 +19,41 @@ const TAIL_BYTES: usize = 768 << 10;
 /// Output with no line end is cut into lines of this length.
 const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_MARKERS: usize = 200;
-const MAX_MARKER_CHARS: usize = 500;
+/// How far a cut in a long line keeps from a marker's start.
+const MARKER_ROOM: usize = 4 << 10;
 
 pub struct Log<'a> {
     file: File,
     secrets: &'a Secrets,
-    watch_for_fallback: bool,
+    /// Null where the cell asks for the CPU.
+    cpu_watch: Option<&'a Rules>,
     unfinished_line: Vec<u8>,
     head_bytes: usize,
     /// Whole lines, as they came.
-    tail: VecDeque<Vec<u8>>,
+    tail: VecDeque<(Vec<u8>, Decisive)>,
+    /// Of the lines that were dropped.
+    rescued: Decisive,
     tail_bytes: usize,
     dropped_bytes: u64,
     reported: ProbeOutput,
     stage_started: Instant,
 }
 
+/// The lines of a part of the output that a verdict rests on.
+#[derive(Default)]
+struct Decisive {
+    last_stage: Option<String>,
+    findings: Vec<String>,
+}
+
 impl<'a> Log<'a> {
-    pub fn create(path: &Path, secrets: &'a Secrets, watch_for_fallback: bool) -> io::Result<Log<'a>> {
+    pub fn create(path: &Path, secrets: &'a Secrets, cpu_watch: Option<&'a Rules>) -> io::Result<Log<'a>> {
         std::fs::create_dir_all(path.parent().unwrap_or(path))?;
         Ok(Log {
             file: File::create(path)?,
             secrets,
-            watch_for_fallback,
+            cpu_watch,
+            rescued: Decisive::default(),
             unfinished_line: Vec::new(),
             head_bytes: 0,
             tail: VecDeque::new(),
@@ -57,10 +70,7 @@ impl<'a> Log<'a> {
         self.unfinished_line.extend_from_slice(bytes);
         let end = match memrchr(b'\n', bytes) {
             Some(at) => held + at + 1,
-            // Breaking at a space keeps a credential whole.
-            None if held > MAX_LINE_BYTES => {
-                memrchr(b' ', &self.unfinished_line).map_or(held + bytes.len(), |at| at + 1)
-            }
+            None if held > MAX_LINE_BYTES => place_to_cut(&self.unfinished_line),
             None => return Ok(()),
         };
         let rest = self.unfinished_line.split_off(end);
@@ -73,25 +83,31 @@ impl<'a> Log<'a> {
         self.take(last)?;
         self.close_stage();
         if self.dropped_bytes > 0 {
-            writeln!(self.file, "\n{PREFIX}{} bytes of output are left out here", self.dropped_bytes)?;
+            writeln!(self.file, "\n{PREFIX}{} {LEFT_OUT}", self.dropped_bytes)?;
+            for line in self.rescued.findings.iter().chain(&self.rescued.last_stage) {
+                writeln!(self.file, "{line}")?;
+            }
         }
-        let tail = self.tail.make_contiguous().concat();
+        let tail = self.tail.iter().map(|(lines, _)| &lines[..]).collect::<Vec<_>>().concat();
         self.write(&tail)?;
         Ok(self.reported)
     }
 
     fn take(&mut self, lines: Vec<u8>) -> io::Result<()> {
-        self.read_markers(&lines);
+        let decisive = self.read_markers(&lines);
         if self.head_bytes < HEAD_BYTES {
             self.head_bytes += lines.len();
             return self.write(&lines);
         }
         self.tail_bytes += lines.len();
-        self.tail.push_back(lines);
-        while let Some(oldest) = self.tail.pop_front_if(|oldest| self.tail_bytes - oldest.len() >= TAIL_BYTES)
+        self.tail.push_back((lines, decisive));
+        while let Some((oldest, decisive)) =
+            self.tail.pop_front_if(|(oldest, _)| self.tail_bytes - oldest.len() >= TAIL_BYTES)
         {
             self.tail_bytes -= oldest.len();
             self.dropped_bytes += oldest.len() as u64;
+            self.rescued.findings.extend(decisive.findings);
+            self.rescued.last_stage = decisive.last_stage.or(self.rescued.last_stage.take());
         }
         Ok(())
     }
@@ -100,33 +116,40 @@ impl<'a> Log<'a> {
         self.file.write_all(self.secrets.redact(&String::from_utf8_lossy(bytes)).as_bytes())
     }
 
-    fn read_markers(&mut self, lines: &[u8]) {
+    fn read_markers(&mut self, lines: &[u8]) -> Decisive {
+        let mut decisive = Decisive::default();
         for message in marker::messages_in(lines) {
-            let line = String::from_utf8_lossy(message);
-            let line: String = self.secrets.redact(line.trim()).chars().take(MAX_MARKER_CHARS).collect();
-            match Marker::parse(&line) {
+            let message = self.secrets.redact(&message);
+            let line = || format!("{PREFIX}{}", marker::clipped(&message));
+            let facts = &mut self.reported.facts;
+            match Marker::parse(&message) {
                 Some(Marker::Stage(text)) => {
                     self.close_stage();
                     self.reported.stages.truncate(MAX_MARKERS - 1);
-                    self.reported.stages.push(Stage { name: text.to_owned(), seconds: 0.0 });
+                    self.reported.stages.push(Stage { name: marker::clipped(text), seconds: 0.0 });
+                    decisive.last_stage = Some(line());
                 }
-                Some(Marker::Fact { key, value }) if self.reported.facts.len() < MAX_MARKERS => {
-                    self.reported.facts.insert(key.to_owned(), value.to_owned());
+                // The verdict may turn on the target.
+                Some(Marker::Fact { key, value }) if facts.len() < MAX_MARKERS || key == "reported_gfx" => {
+                    facts.insert(marker::clipped(key), marker::clipped(value));
                 }
-                Some(Marker::Failure(text)) => {
-                    _ = self.reported.failure.get_or_insert_with(|| text.to_owned())
+                Some(Marker::Failure(text)) if self.reported.failure.is_none() => {
+                    self.reported.failure = Some(marker::clipped(text));
+                    decisive.findings.push(line());
                 }
-                Some(Marker::Fallback(text)) => {
-                    _ = self.reported.fallback.get_or_insert_with(|| text.to_owned())
+                Some(Marker::Fallback(text)) if self.reported.fallback.is_none() => {
+                    self.reported.fallback = Some(marker::clipped(text));
+                    decisive.findings.push(line());
                 }
                 Some(Marker::Done) => self.reported.done = true,
                 _ => {}
             }
         }
-        if self.watch_for_fallback && self.reported.fallback.is_none() {
-            self.reported.fallback =
-                crate::domain::diagnosis::fallback_line(lines).map(|line| self.secrets.redact(&line));
+        if let Some(rules) = self.cpu_watch.filter(|_| self.reported.cpu_line.is_none()) {
+            self.reported.cpu_line = rules.cpu_line(lines).map(|line| self.secrets.redact(&line));
+            decisive.findings.extend(self.reported.cpu_line.clone());
         }
+        decisive
     }
 
     fn close_stage(&mut self) {
@@ -137,6 +160,15 @@ impl<'a> Log<'a> {
     }
 }
 
+/// Where to break a line that is longer than `MAX_LINE_BYTES`. Breaking at a space keeps a credential whole.
+fn place_to_cut(line: &[u8]) -> usize {
+    let (low, high) = (line.len() / 2, line.len() - MARKER_ROOM);
+    let near = &line[low..high];
+    let cut = memrchr(b'\r', near).or_else(|| memrchr2(b' ', b'\t', near)).map_or(high, |at| low + at + 1);
+    let from = cut - MARKER_ROOM;
+    memmem::rfind(&line[from..cut + TAG.len()], TAG.as_bytes()).map_or(cut, |at| from + at)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -145,7 +177,8 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut secrets = Secrets::default();
         secrets.add("opensesame");
-        let mut log = Log::create(file.path(), &secrets, true).unwrap();
+        let rules = Rules::builtin();
+        let mut log = Log::create(file.path(), &secrets, Some(&rules)).unwrap();
         output.chunks(chunk).for_each(|chunk| log.push(chunk).unwrap());
         let reported = log.finish().unwrap();
         (std::fs::read_to_string(file.path()).unwrap(), reported)
@@ -159,7 +192,7 @@ mod tests {
             assert_eq!(log, output.replace("opensesame", "***"));
             assert_eq!(
                 (reported.stages[0].name.as_str(), reported.facts["mean"].as_str(), reported.done),
-                ("init", "0.5", false)
+                ("init", "0.5", true)
             );
         }
     }
@@ -175,9 +208,24 @@ mod tests {
             log.starts_with("first\n")
                 && log.ends_with("last\n")
                 && log.contains("left out")
-                && !log.contains("CPU")
+                && log.contains("left out here\nArch=")
         );
         assert!(log.len() < HEAD_BYTES + TAIL_BYTES + (128 << 10));
-        assert!(reported.fallback.unwrap().contains("falling back to CPU"));
+        assert!(reported.cpu_line.unwrap().contains("falling back to CPU"));
+    }
+
+    #[test]
+    fn a_marker_survives_every_cut_in_a_line_without_end() {
+        for filler in ["x", "x ", "x\r"] {
+            for start in (60_000..72_000).step_by(97).chain(65_520..65_540) {
+                let (before, after) = (filler.repeat(start / filler.len()), "y".repeat(80_000));
+                let output = format!("{before}[gfxmatrix] fail: wrong sum\r{after}");
+                assert_eq!(
+                    logged(output.as_bytes(), 4096).1.failure.as_deref(),
+                    Some("wrong sum"),
+                    "{start}"
+                );
+            }
+        }
     }
 }

@@ -5,6 +5,7 @@ mod board;
 mod dispatch;
 mod gpus;
 mod health;
+mod host_files;
 pub mod interactive;
 mod log;
 mod machine;
@@ -30,6 +31,7 @@ pub use gpus::{Gpus, Grant};
 pub use machine::Machine;
 pub use pool::Pool;
 
+use crate::domain::diagnosis::Rules;
 use crate::domain::model::{Environment, Host};
 use crate::domain::outcome::Outcome;
 use crate::domain::spec::CellSpec;
@@ -71,6 +73,9 @@ pub struct Job {
     /// Run a crash again under a debugger.
     #[serde(default)]
     pub backtrace: bool,
+    /// By which its output is read as it comes, on whichever node that is.
+    #[serde(default)]
+    pub rules: Arc<Rules>,
 }
 
 impl Job {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use super::gpus::Grant;
 use super::log::Log;
-use super::{Job, Machine};
+use super::{Job, Machine, host_files};
 use crate::domain::gpu;
 use crate::domain::model::Host;
 
@@ -23,7 +23,19 @@ pub fn inputs(cell: &CellSpec, prepared: &Prepared, host: &Host) -> String {
     let mut env: BTreeMap<_, _> = prepared.environment.variables_with(&cell.env);
     env.retain(|name, value| value.is_some() || prepared.base.env.contains_key(name));
     let environment = (&prepared.key, &prepared.base.env, &*tools::VERSION);
-    digest(&(environment, &cell.gfx, env, &cell.probe, &cell.container, cell.timeout_seconds, host.id()), 24)
+    let asked = (environment, &cell.gfx, &env, &cell.probe, &cell.container, cell.timeout_seconds, host.id());
+    if prepared.base.image.is_some() {
+        return digest(&asked, 24);
+    }
+    // No image's id vouches for what the host's own system holds.
+    let variable = |name: &str| {
+        let inherited = prepared.base.env.get(name).cloned();
+        let fill = |value: &String| {
+            with_paths(value, prepared).replace("{{ inherited }}", inherited.as_deref().unwrap_or_default())
+        };
+        env.get(name).map_or_else(|| inherited.clone(), |value| value.as_ref().map(fill))
+    };
+    digest(&(&asked, host_files::stamps(cell, &variable)), 24)
 }
 
 /// All that a cell's container is made from.
@@ -86,8 +98,8 @@ pub fn run_and_keep(
 ) -> Result<(Observation, Option<Process>)> {
     let task = Task { stay, ..task(machine, &job.cell, prepared, grant)? };
     let unwritable = || format!("cannot write {}", job.log.display());
-    let mut log =
-        Log::create(&job.log, &machine.secrets, !job.cell.asks_for_cpu()).with_context(unwritable)?;
+    let mut log = Log::create(&job.log, &machine.secrets, (!job.cell.asks_for_cpu()).then_some(&job.rules))
+        .with_context(unwritable)?;
     let ended =
         supervise::run_and_keep(process, &task, &mut |bytes| log.push(bytes).with_context(unwritable));
     let output = log.finish().with_context(unwritable);

@@ -4,7 +4,7 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -26,6 +26,7 @@ use crate::util::interrupt;
 /// A reset takes about ten seconds, and on some servers a minute.
 const RECOVERY: Duration = Duration::from_secs(120);
 const RECOVERY_VARIABLE: &str = "GFXMATRIX_GPU_RECOVERY";
+const NO_LOG: &str = "/dev/null";
 pub const PAUSE: Duration = Duration::from_secs(1);
 pub const CHECK_SECONDS: f64 = 60.0;
 
@@ -70,7 +71,9 @@ impl GpuRecovery<'_> {
 
     /// With no observation the supervisor itself was lost, which a frozen GPU can cause.
     fn check_if_harmed(&self, observation: Option<&Observation>, log: &Path) {
-        if self.grant.gpus.is_empty() || !observation.is_none_or(|seen| may_have_harmed(seen, log)) {
+        if self.grant.gpus.is_empty()
+            || !observation.is_none_or(|seen| may_have_harmed(seen, log, &self.job.rules))
+        {
             return;
         }
         let health = &self.machine.gpus.health;
@@ -137,7 +140,7 @@ impl GpuRecovery<'_> {
         let Witness { cell, prepared, seconds } = self.machine.gpus.health.witness(gpu)?;
         let timeout_seconds = cell.timeout_seconds.min(CHECK_SECONDS + 5.0 * seconds);
         let again = CellSpec { timeout_seconds, ..CellSpec::clone(&cell) };
-        let seen = run_unlogged(self.machine, again, &prepared, grant).ok()?;
+        let seen = run(self.machine, again, &prepared, grant, Path::new(NO_LOG), &self.job.rules).ok()?;
         (!ended_well(&seen)).then(|| format!("cell {}, which passed on it, no longer does", cell.id))
     }
 
@@ -154,7 +157,7 @@ impl GpuRecovery<'_> {
             argv.extend(probe::command(machine, original, prepared)?);
             let files = original.probe.files.clone();
             cell.probe = Arc::new(Probe { program: Program::Command(argv), files, ..Default::default() });
-            run(machine, cell, prepared, self.grant, log)
+            run(machine, cell, prepared, self.grant, log, &self.job.rules)
         };
         let provisioner = machine.provisioner(original);
         let can_install = provisioner.runtime.capabilities().adds_apt_packages;
@@ -215,8 +218,10 @@ fn run(
     prepared: &Prepared,
     grant: &Grant,
     log: &Path,
+    rules: &Arc<Rules>,
 ) -> Result<Observation> {
-    let job = Job { cell: Arc::new(cell), log: log.to_owned(), ..Default::default() };
+    let job =
+        Job { cell: Arc::new(cell), log: log.to_owned(), rules: Arc::clone(rules), ..Default::default() };
     let process = probe::start(machine, &job.cell, prepared, grant)?;
     probe::run(machine, &job, prepared, grant, process)
 }
@@ -227,18 +232,18 @@ pub fn run_unlogged(
     prepared: &Prepared,
     grant: &Grant,
 ) -> Result<Observation> {
-    run(machine, cell, prepared, grant, Path::new("/dev/null"))
+    run(machine, cell, prepared, grant, Path::new(NO_LOG), &Arc::default())
 }
 
 fn ended_well(Observation { ending, output, .. }: &Observation) -> bool {
-    ending.exit_code == Some(0) && output.failure.is_none() && output.fallback.is_none()
+    ending.exit_code == Some(0)
+        && [&output.failure, &output.fallback, &output.cpu_line].iter().all(|line| line.is_none())
 }
 
-fn may_have_harmed(observation: &Observation, log: &Path) -> bool {
-    static RULES: LazyLock<Rules> = LazyLock::new(Rules::builtin);
+fn may_have_harmed(observation: &Observation, log: &Path, rules: &Rules) -> bool {
     let tells_of_harm = || {
-        let found = RULES.diagnose(&std::fs::read_to_string(log).unwrap_or_default());
-        found.is_some_and(|found| RULES.has_tag(&found.kind, Tag::HarmsGpu))
+        let found = rules.diagnose(&std::fs::read_to_string(log).unwrap_or_default());
+        found.is_some_and(|found| rules.has_tag(&found.kind, Tag::HarmsGpu))
     };
     observation.ending.timed_out || observation.ending.stuck || (!ended_well(observation) && tells_of_harm())
 }

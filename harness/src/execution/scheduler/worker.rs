@@ -282,6 +282,8 @@ impl<'a> Worker<'a> {
     ) -> Attempt {
         let mut outcome = self.outcome(job, End::Unchanged);
         outcome.gpus.clone_from(&grant.gpus);
+        // Before the probe, since a file of the host may be edited while it runs.
+        outcome.inputs = outcome.host.as_ref().map(|host| probe::inputs(&job.cell, prepared, host));
         let (mut during_probe, mut kept) = (false, None);
         let say = |step: &str| self.emit(Event::Working(self.machine.secrets.redact(step)));
         let process = inherited.map_or_else(|| self.checked_supervisor(job, prepared, &grant, &say), Ok);
@@ -326,7 +328,6 @@ impl<'a> Worker<'a> {
             Err(_) if self.is_lost() => Some(lost),
             Ok(Some(Err(error))) | Err(error) => Some(NoResult::Failed(self.end_of(&error))),
         };
-        outcome.inputs = outcome.host.as_ref().map(|host| probe::inputs(&job.cell, prepared, host));
         outcome.environment = Some(Arc::clone(&prepared.environment));
         Attempt { outcome, no_result, kept }
     }

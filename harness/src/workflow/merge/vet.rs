@@ -13,7 +13,7 @@ use crate::domain::model::{
     Axes, AxisKind, CellResult, DeviceUse, Evidence, Host, RunInfo, RunRecord, Verdict,
 };
 use crate::domain::names::Target;
-use crate::domain::plan;
+use crate::domain::{plan, verdict};
 use crate::report::Scrubber;
 use crate::store::document_key;
 
@@ -102,6 +102,7 @@ fn hold_to_facts(cell: &mut CellResult, host: Option<&Host>) {
         cell.verdict = Verdict::Error;
         cell.error = Some("the output calls this a pass, though its probe did not end well".to_owned());
     }
+    verdict::hold_to_its_gpu(cell);
     if !cell.verdict.is_failure() {
         cell.signature = None;
     } else if cell.signature.is_none() {

@@ -31,7 +31,7 @@ use crate::workflow::lock::Lock;
 use crate::workflow::report::{ReportOptions, WrittenReport};
 use crate::workflow::session::Session;
 use crate::workflow::world::World;
-use crate::workflow::{lock, search};
+use crate::workflow::{baseline, lock, search};
 
 pub struct Options {
     pub matrix: PathBuf,
@@ -90,7 +90,8 @@ pub fn run(
     let record = session.store.load(&run)?;
     show_report(&options.report.write(&session.store, &run, &record, &session.rules)?)?;
     keep_lock(options, &cells, &specs, &session, &run, &record)?;
-    let diff = EarlierRuns::new(&session.store.nights_before(&run, &record)?).compare(&record);
+    let diff = EarlierRuns::new(&baseline::nights_before(&session.store, &run, &record, &session.rules)?)
+        .compare(&record);
     let shown = news::masked(&diff, &record, options.report.publish)?;
     if diff.old_run.is_some() {
         listener.hear(Event::Compared(&shown));

@@ -33,7 +33,11 @@ impl Rerun {
         let runner = session.runner();
         for request in requests.iter_mut() {
             let last = session.store.last_result(&run.info.matrix, &request.cell, &session.secrets)?;
-            let Some(last) = last.filter(|last| last.result.is_good()) else { continue };
+            let still_passes = |result| runner.judge_again(&request.cell, result).is_good();
+            let Some(last) = last else { continue };
+            if !last.result.is_good() || !still_passes(&last.result) {
+                continue;
+            }
             // A lock says which packages the result must be for.
             if self.changed || request.locked.is_some() {
                 request.reuse = true;

@@ -42,7 +42,12 @@ pub fn begin_or_resume(
         .hold(&run)?
         .with_context(|| format!("the run {} is still in progress in another process", run.info.id))?;
     let cells: Vec<_> = requests.iter().map(|request| Arc::clone(&request.cell)).collect();
-    let kept = store.keep_finished(&run, &cells, &session.secrets)?;
+    // Within one run, one fault must not have the signatures of two sets of rules.
+    let runner = session.runner();
+    let kept = store.keep_finished(&run, &cells, &session.secrets, |cell, stored| {
+        let today = runner.judge_again(cell, stored);
+        (today.verdict, &today.signature) == (stored.verdict, &stored.signature)
+    })?;
     session.listener.note(format_args!(
         "resuming {}: {} of {} cells are done",
         run.info.id,

@@ -110,7 +110,8 @@ pub fn without_blame(search: Search) -> Search {
 
 /// The regressions that have packages to compare, and no search yet.
 fn find(searcher: &Searcher, run: &Run, record: &RunRecord) -> Result<Vec<Regressed>> {
-    let earlier = searcher.runner.store.nights_before(run, record)?;
+    let earlier =
+        crate::workflow::baseline::nights_before(searcher.runner.store, run, record, searcher.runner.rules)?;
     let nights = EarlierRuns::new(&earlier);
     let regressed = |result: &CellResult| {
         let now = ResultInRun { result, record };
