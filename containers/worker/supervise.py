@@ -40,6 +40,7 @@ class Task:
         env: dict[str, str | None],
         files: dict[str, str],
         venv: str | None,
+        python: str | None,
         path: list[str],
         seconds: float,
         gpu: bool,
@@ -47,7 +48,7 @@ class Task:
         stay: bool,
     ) -> None:
         self.argv, self.env, self.files, self.venv, self.path = argv, env, files, venv, path
-        self.seconds, self.gpu, self.scratch, self.stay = seconds, gpu, scratch, stay
+        self.python, self.seconds, self.gpu, self.scratch, self.stay = python, seconds, gpu, scratch, stay
 
 
 def _read_request(*, task: dict[str, Any], end_mark: str) -> tuple[Task, str]:
@@ -67,6 +68,11 @@ def probe_env(task: Task, scratch: str) -> dict[str, str]:
     if task.venv:
         env["VIRTUAL_ENV"] = task.venv
     env["PATH"] = os.pathsep.join([*task.path, env.get("PATH", os.defpath)])
+    if task.python and not _is_python_on(env["PATH"], task.python):
+        folder = os.path.join(scratch, "python")
+        os.mkdir(folder)
+        os.symlink(task.python, os.path.join(folder, "python"))
+        env["PATH"] = folder + os.pathsep + env["PATH"]
     for name, value in task.env.items():
         if value is None:
             env.pop(name, None)
@@ -75,6 +81,15 @@ def probe_env(task: Task, scratch: str) -> dict[str, str]:
         else:
             env[name] = value
     return env
+
+
+def _is_python_on(path: str, python: str) -> bool:
+    """Whether the command `python` starts this one. Many systems have only `python3`."""
+    for folder in path.split(os.pathsep):
+        found = os.path.join(folder, "python")
+        if os.path.isfile(found):
+            return os.path.realpath(found) == os.path.realpath(python)
+    return False
 
 
 def _own_first_env() -> bytes:

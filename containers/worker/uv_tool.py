@@ -11,7 +11,14 @@ import tempfile
 
 from cache import Cache, write_atomically
 
-MAX_MESSAGE_BYTES = 200_000
+HEAD_BYTES, TAIL_BYTES = 20_000, 180_000
+
+
+def _shortened(message: bytes) -> bytes:
+    """Whole lines from both ends: uv's error comes before a build's output, and the build's own comes last."""
+    if len(message) <= HEAD_BYTES + TAIL_BYTES:
+        return message
+    return message[:HEAD_BYTES].rpartition(b"\n")[0] + b"\n" + message[-TAIL_BYTES:].partition(b"\n")[2]
 
 
 class Uv:
@@ -70,5 +77,5 @@ class Uv:
         return {
             "code": code,
             "stdout": stdout.decode(errors="replace"),
-            "stderr": stderr[-MAX_MESSAGE_BYTES:].decode(errors="replace"),
+            "stderr": _shortened(stderr).decode(errors="replace"),
         }

@@ -25,7 +25,7 @@ found = {
     'ipc': [read('/proc/sysvipc/' + kind) for kind in ('shm', 'sem', 'msg')],
     'connections': read('/proc/net/tcp'),
     'processes': sum(name.isdigit() for name in os.listdir('/proc')),
-    'variables': {name: value for name, value in os.environ.items() if name not in ('HOME', 'TMPDIR', 'HOSTNAME', 'LEAVE', 'N')},
+    'variables': {name: value.replace(own, '') for name, value in os.environ.items() if name not in ('HOME', 'TMPDIR', 'HOSTNAME', 'LEAVE', 'N')},
     'inherited': [read('/proc/self/limits'), os.nice(0), os.umask(0o22), os.get_blocking(1), os.listdir('/proc/self/fd')],
 }
 print(json.dumps({'container': socket.gethostname(), 'found': found}), flush=True)

@@ -2,6 +2,7 @@
 
 mod apt_ensure;
 mod bisect;
+mod blame_side;
 mod completions;
 mod containers;
 mod counting;
@@ -30,6 +31,7 @@ mod released;
 mod repro;
 mod reuse;
 mod rocm_setup;
+mod safekeeping;
 mod shell;
 mod slurm;
 mod static_evidence;

@@ -10,6 +10,7 @@ pub mod gpu;
 pub mod image_ref;
 pub mod judgement;
 pub mod knowledge;
+pub mod last_error;
 pub mod marker;
 pub mod matrix;
 pub mod model;

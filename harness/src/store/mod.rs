@@ -1,5 +1,6 @@
 //! Results in SQLite, with their logs beside it. Each result is committed as its cell ends.
 
+mod access;
 mod earlier_runs;
 mod history;
 mod merges;
@@ -27,6 +28,7 @@ use crate::util::digest::digest;
 use crate::util::error::BadInput;
 
 const FILE: &str = "store.sqlite";
+const OPENING_LOCK: &str = "opening.lock";
 /// The script at position N takes a store from version N to N + 1.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
 /// How long to wait for another harness's write.
@@ -35,17 +37,29 @@ const BUSY_PATIENCE: Duration = Duration::from_secs(120);
 pub struct Store {
     dir: PathBuf,
     db: Connection,
+    /// Of the file that `db` has open.
+    identity: Option<(u64, u64)>,
+    /// Where `db` is, if the store is read-only.
+    copy: Option<tempfile::TempDir>,
 }
 
 impl Store {
     pub fn open(dir: &Path) -> Result<Store> {
+        access::check_writable(dir)?;
+        Store::connect(dir, false)
+    }
+
+    fn connect(dir: &Path, is_read_only: bool) -> Result<Store> {
         let open = || {
-            std::fs::create_dir_all(dir)?;
             let dir = std::path::absolute(dir)?;
+            let copy = is_read_only.then(|| access::private_copy(&dir)).transpose()?;
+            let folder = copy.as_ref().map_or(&*dir, |copy| copy.path());
+            std::fs::create_dir_all(folder)?;
             // SQLite does not wait for another process that is switching the journal mode.
-            let opening = File::create(dir.join("opening.lock"))?;
+            let opening = File::create(folder.join(OPENING_LOCK))?;
             opening.lock()?;
-            let store = Store { db: Connection::open(dir.join(FILE))?, dir };
+            let db = Connection::open(folder.join(FILE))?;
+            let store = Store { db, identity: access::identity(&dir.join(FILE)), dir, copy };
             store.db.busy_timeout(BUSY_PATIENCE)?;
             store.migrate()?;
             anyhow::Ok(store)
@@ -59,7 +73,7 @@ impl Store {
             let hint = "run a matrix first, or name the store with --store DIR";
             return Err(BadInput::new(format!("there is no store in {}", dir.display())).hint(hint).into());
         }
-        Store::open(dir)
+        Store::connect(dir, access::check_writable(dir).is_err())
     }
 
     /// What a result's `log` is relative to.

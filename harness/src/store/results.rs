@@ -28,6 +28,7 @@ pub struct Entry<'a> {
 impl Store {
     /// Fills in the result's keys to its host and environment, and masks its credentials.
     pub fn add_result(&self, run: &Run, result: &mut CellResult, entry: &Entry) -> Result<()> {
+        self.check_present()?;
         let transaction = self.transaction()?;
         self.insert_result(run, result, entry)?;
         Ok(transaction.commit()?)

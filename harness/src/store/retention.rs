@@ -31,14 +31,28 @@ impl FromStr for Retention {
     }
 }
 
+#[derive(Default)]
+pub struct Expired {
+    pub runs: Vec<Run>,
+    /// How many more are past their time, but came before a run in progress. That one may reuse their
+    /// results, whatever their matrix, and will be compared with them.
+    pub still_needed: usize,
+}
+
 impl Store {
     /// The runs past `retention`, with the searches and shards of their time. Imported reports stay.
-    pub fn expired(&self, retention: Retention) -> Result<Vec<Run>> {
+    pub fn expired(&self, retention: Retention) -> Result<Expired> {
+        let _turn = self.copy.is_none().then(|| self.turn_to_hold()).transpose()?;
+        self.expired_now(retention)
+    }
+
+    fn expired_now(&self, retention: Retention) -> Result<Expired> {
         let mut select = self.db.prepare(
             "SELECT seq, info, selection, purpose = 'run' FROM runs WHERE purpose != 'report' ORDER BY started DESC, seq DESC",
         )?;
         let (mut rows, now) = (select.query([])?, jiff::Timestamp::now());
-        let (mut expired, mut newer_nights) = (Vec::new(), HashMap::<String, usize>::new());
+        let (mut expired, mut newer_nights) = (Expired::default(), HashMap::<String, usize>::new());
+        let mut is_needed = false;
         while let Some(row) = rows.next()? {
             let run = Run {
                 seq: row.get(0)?,
@@ -55,26 +69,31 @@ impl Store {
                 }
             };
             *newer += usize::from(is_night);
-            if is_past && self.hold(&run)?.is_some() {
-                expired.push(run);
+            is_needed = is_needed || self.is_held(&run);
+            match (is_past, is_needed) {
+                (true, true) => expired.still_needed += 1,
+                (true, false) => expired.runs.push(run),
+                (false, _) => {}
             }
         }
         Ok(expired)
     }
 
-    /// Removes the expired runs, their logs and what only they referred to. Returns how many.
-    pub fn prune(&self, retention: Retention) -> Result<usize> {
-        let mut removed = 0;
-        for run in self.expired(retention)? {
-            // Held, so that no `--resume` takes it up meanwhile.
-            let Some(_held) = self.hold(&run)? else { continue };
+    /// Removes the expired runs, their logs and what only they referred to.
+    pub fn prune(&self, retention: Retention) -> Result<Expired> {
+        super::access::check_writable(&self.dir)?;
+        let _turn = self.turn_to_hold()?;
+        let expired = self.expired_now(retention)?;
+        for run in &expired.runs {
             // The logs go first: a run that lacks them is still found, and removed, next time.
             let folder = self.dir.join(run.log_folder());
-            std::fs::remove_dir_all(&folder)
-                .with_context(|| format!("cannot remove {}", folder.display()))?;
-            removed += self.db.execute("DELETE FROM runs WHERE seq = ?", [run.seq])?;
+            if folder.exists() {
+                std::fs::remove_dir_all(&folder)
+                    .with_context(|| format!("cannot remove {}", folder.display()))?;
+            }
+            self.db.execute("DELETE FROM runs WHERE seq = ?", [run.seq])?;
         }
-        if removed > 0 {
+        if !expired.runs.is_empty() {
             self.db.execute(
                 "DELETE FROM documents WHERE digest IN (
                      SELECT digest FROM documents EXCEPT SELECT host FROM results EXCEPT SELECT environment FROM results
@@ -82,7 +101,7 @@ impl Store {
                 [],
             )?;
         }
-        Ok(removed)
+        Ok(expired)
     }
 }
 
@@ -125,6 +144,7 @@ mod tests {
             store
                 .expired(text.parse().unwrap())
                 .unwrap()
+                .runs
                 .iter()
                 .map(|run| run.info.id.clone())
                 .collect::<Vec<_>>()
@@ -132,7 +152,7 @@ mod tests {
         assert_eq!(expired("2"), ["a4", "a5"]);
         assert_eq!(expired("1h"), ["a2", "a3", "a4", "a5"]);
 
-        assert_eq!(store.prune(Retention::Runs(2)).unwrap(), 2);
+        assert_eq!(store.prune(Retention::Runs(2)).unwrap().runs.len(), 2);
         for (run, host) in &runs {
             let traces = [
                 dir.path().join(run.log_folder()).exists(),

@@ -9,6 +9,8 @@ use serde::Serialize;
 use super::{Store, word};
 use crate::domain::model::{CellResult, RunInfo, RunRecord, Search};
 
+const IN_PROGRESS: &str = "in-progress.lock";
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Purpose {
@@ -54,6 +56,7 @@ impl Store {
     }
 
     pub fn update_run(&self, run: &Run) -> Result<()> {
+        self.check_present()?;
         self.db.execute(
             "UPDATE runs SET info = ? WHERE seq = ?",
             (serde_json::to_string(&run.info)?, run.seq),
@@ -73,14 +76,25 @@ impl Store {
 
     /// Marks a run as in progress until the file is dropped. Null if another process has it.
     pub fn hold(&self, run: &Run) -> Result<Option<File>> {
+        let _turn = self.turn_to_hold()?;
         let folder = self.dir.join(run.log_folder());
-        let file =
-            std::fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("in-progress.lock")));
+        let file = std::fs::create_dir_all(&folder).and_then(|()| File::create(folder.join(IN_PROGRESS)));
         let file = file.with_context(|| format!("cannot write in {}", folder.display()))?;
         match file.try_lock() {
             Err(std::fs::TryLockError::WouldBlock) => Ok(None),
             locked => Ok(locked.map(|()| Some(file))?),
         }
+    }
+
+    /// While it is held, no run is taken up.
+    pub(super) fn turn_to_hold(&self) -> Result<File> {
+        let turn = File::create(self.dir.join("holding.lock")).and_then(|file| file.lock().map(|()| file));
+        turn.with_context(|| format!("cannot write in {}", self.dir.display()))
+    }
+
+    pub(super) fn is_held(&self, run: &Run) -> bool {
+        File::open(self.dir.join(run.log_folder()).join(IN_PROGRESS))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)))
     }
 
     /// Newest first; of one matrix, or of all.
@@ -99,6 +113,7 @@ impl Store {
     }
 
     pub fn add_search(&self, run: &Run, search: &Search) -> Result<()> {
+        self.check_present()?;
         self.db.execute(
             "INSERT INTO searches (run, json) VALUES (?, ?)",
             (run.seq, serde_json::to_string(search)?),

@@ -67,7 +67,8 @@ impl Hinted {
                 messages.push(link.to_string());
             }
         }
-        Hinted { hints, ..Hinted::new(messages.join(": ")) }
+        let cause = error.downcast_ref::<Hinted>().and_then(|hinted| hinted.cause.clone());
+        Hinted { hints, cause, ..Hinted::new(messages.join(": ")) }
     }
 
     /// The same, and [`find`] still finds the error's type.

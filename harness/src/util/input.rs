@@ -27,17 +27,34 @@ pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, BadInput> {
     Ok(bytes)
 }
 
-/// Decodes UTF-8, or UTF-16 with a byte-order mark, to text with `\n` line ends.
-/// Invalid bytes become U+FFFD.
+/// The byte-order mark that UTF-16 text with this start has, or would have had.
+pub fn utf16_mark(start: &[u8]) -> Option<[u8; 2]> {
+    let units = start[..start.len().min(1024)].as_chunks::<2>().0;
+    // Most characters of a log or a settings file are ASCII, which is a zero beside its byte.
+    let mostly = |ascii: usize| {
+        let count =
+            units.iter().filter(|unit| matches!(unit[ascii], 9..=126) && unit[1 - ascii] == 0).count();
+        count > 1 && count * 2 > units.len()
+    };
+    match units.first()? {
+        mark @ ([0xff, 0xfe] | [0xfe, 0xff]) => Some(*mark),
+        _ if mostly(0) => Some([0xff, 0xfe]),
+        _ => mostly(1).then_some([0xfe, 0xff]),
+    }
+}
+
+/// Decodes UTF-8 or UTF-16 to text with `\n` line ends. Invalid bytes become U+FFFD.
 pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
         String::from_utf16_lossy(&units)
     };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    let text = match utf16_mark(bytes) {
+        Some(mark) => {
+            let unit = if mark[0] == 0xff { u16::from_le_bytes } else { u16::from_be_bytes };
+            utf16(bytes.strip_prefix(&mark).unwrap_or(bytes), unit)
+        }
+        None => String::from_utf8_lossy(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)).into_owned(),
     };
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
 }
@@ -53,7 +70,7 @@ mod tests {
         let marked = format!("\u{feff}{windows}");
         let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for saved in [windows.as_bytes(), marked.as_bytes(), &little, &big] {
+        for saved in [windows.as_bytes(), marked.as_bytes(), &little, &big, &little[2..], &big[2..]] {
             assert_eq!(decode(saved), clean);
         }
     }

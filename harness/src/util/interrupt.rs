@@ -1,16 +1,23 @@
 //! Ctrl-C, SIGTERM and a closed terminal. The first asks for an orderly stop; a second ends the process.
+//! Also notes the end of a suspension, such as `fg` after Ctrl-Z.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static SECOND_PRESS: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static ABORTED: AtomicBool = AtomicBool::new(false);
+static CONTINUED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// The time that others get to answer after a suspension, during which every deadline may have passed.
+pub const CATCHING_UP: Duration = Duration::from_secs(60);
 
 pub fn listen() -> std::io::Result<()> {
+    flag::register(SIGCONT, Arc::clone(&CONTINUED))?;
     // Only a person presses twice; `timeout` and some CI systems send one stop as two signals.
     flag::register_conditional_shutdown(SIGINT, 128 + SIGINT, Arc::clone(&SECOND_PRESS))?;
     for signal in [SIGINT, SIGTERM].into_iter().chain((!ignores_hangups()).then_some(SIGHUP)) {
@@ -18,9 +25,10 @@ pub fn listen() -> std::io::Result<()> {
     }
     std::thread::spawn(|| {
         while !requested() {
-            std::thread::sleep(std::time::Duration::from_millis(200));
+            last_resumed();
+            std::thread::sleep(Duration::from_millis(200));
         }
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        std::thread::sleep(Duration::from_millis(500));
         SECOND_PRESS.store(true, Ordering::Relaxed);
     });
     Ok(())
@@ -46,4 +54,24 @@ pub fn abort() {
 /// Whether work should stop, for either reason.
 pub fn stopping() -> bool {
     requested() || ABORTED.load(Ordering::Relaxed)
+}
+
+/// When this process last went on after it had been suspended.
+pub fn last_resumed() -> Option<Instant> {
+    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last = super::memo::locked(&LAST);
+    if CONTINUED.swap(false, Ordering::Relaxed) {
+        *last = Some(Instant::now());
+    }
+    *last
+}
+
+/// Whether a deadline that has passed may have done so only because this process was suspended.
+pub fn is_catching_up() -> bool {
+    // The signal may reach another thread a moment after this one wakes.
+    let is_recent = || last_resumed().is_some_and(|resumed| resumed.elapsed() < CATCHING_UP);
+    is_recent() || {
+        std::thread::sleep(Duration::from_millis(20));
+        is_recent()
+    }
 }

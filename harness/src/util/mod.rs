@@ -2,6 +2,7 @@
 
 pub mod digest;
 pub mod error;
+mod escaped;
 pub mod input;
 pub mod interrupt;
 pub mod memo;

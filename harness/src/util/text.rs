@@ -26,7 +26,17 @@ pub fn strip_colour(text: &str) -> Cow<'_, str> {
         ))
     });
     let may_have_escapes = text.contains('\x1b') || text.contains('^') || !text.is_ascii();
-    if may_have_escapes { ESCAPE.replace_all(text, "") } else { Cow::Borrowed(text) }
+    if may_have_escapes { with_plain_spaces(ESCAPE.replace_all(text, "")) } else { Cow::Borrowed(text) }
+}
+
+/// Browsers, chats and mail put other spaces into a pasted log, and some that have no width.
+fn with_plain_spaces(text: Cow<'_, str>) -> Cow<'_, str> {
+    let is_space = |c| matches!(c, '\u{a0}' | '\u{2000}'..='\u{200a}' | '\u{202f}' | '\u{205f}' | '\u{3000}');
+    let is_unseen = |c| matches!(c, '\u{ad}' | '\u{200b}' | '\u{2060}' | '\u{feff}');
+    if text.is_ascii() || !text.contains(|c| is_space(c) || is_unseen(c)) {
+        return text;
+    }
+    text.chars().filter(|c| !is_unseen(*c)).map(|c| if is_space(c) { ' ' } else { c }).collect()
 }
 
 /// Controls, and the characters that reorder text or that XML forbids.

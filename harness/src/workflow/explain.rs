@@ -48,10 +48,11 @@ fn read_log(path: &Path, rules: &Rules) -> Result<String, BadInput> {
             return Err(BadInput::new(format!("{} is a program or an archive, not a log", path.display()))
                 .hint("unpack an archive of logs first; `gfxmatrix inspect` reads libraries and wheels"));
         }
-        start @ ([0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => start[..2].to_vec(),
-        _ => Vec::new(),
+        start => input::utf16_mark(start).map_or(Vec::new(), Vec::from),
     };
-    source.consume(utf16_mark.len());
+    if source.fill_buf().map_err(unreadable)?.starts_with(&utf16_mark) {
+        source.consume(utf16_mark.len());
+    }
     let (mut excerpt, mut total) = (Excerpt::new(rules), 0);
     loop {
         let mut part = utf16_mark.clone();

@@ -186,7 +186,8 @@ impl Lab {
         assert_eq!(inputs(), before);
 
         self.project.write("here/Dockerfile", dockerfile("echo no $WORD today; false"));
-        self.run("").exits(3);
+        self.run("").exits(1);
+        assert_eq!(self.project.results().verdicts(), ["uninstallable"]);
         assert!(self.project.results().cell("")["error"].as_str().unwrap().contains("no made today"));
     }
 }

@@ -48,6 +48,7 @@ impl Rules {
     /// line tells more.
     pub fn diagnose_failure(&self, log: &str, ending: &str) -> Diagnosis {
         let log = strip_colour(log);
+        let log = crate::domain::last_error::without_survived_outages(&log);
         let reading = MatchedLog::new(self, &log);
         // Python's `sys.exit("message")` prints its message last, and exits with 1.
         let last_words = || ending.ends_with("status 1").then(|| reading.last_words()).flatten();

@@ -15,7 +15,7 @@ mod text;
 
 pub use excerpt::Excerpt;
 pub use rules::{KnownKind, Rules, Tag};
-pub use text::normalise;
+pub use text::{normalise, presentable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnosis {

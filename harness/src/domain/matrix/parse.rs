@@ -6,7 +6,7 @@ use super::node::{File, Node};
 use super::{Lookup, Matrix, Settings, axes, probes, rules, sections};
 use crate::domain::knowledge::indexes::Indexes;
 use crate::domain::knowledge::targets::Targets;
-use crate::domain::spec::Install;
+use crate::domain::spec::{Install, Program};
 use crate::util::secrets::Secrets;
 
 pub const KEYS: [&str; 9] =
@@ -66,7 +66,12 @@ pub fn matrix(
 
     let mut secrets = Secrets::default();
     secrets.add_from_urls(file.source.text);
-    for settings in axes.iter().flat_map(|axis| &axis.values).map(|value| &value.settings) {
+    for settings in axes.iter().flat_map(|axis| &axis.values).map(|value| &value.settings).chain([&base]) {
+        settings.setup.iter().for_each(|step| secrets.add_from_shell(step));
+        if let Some(probe) = &settings.probe {
+            let command = if let Program::Command(words) = &probe.program { &words[..] } else { &[] };
+            secrets.add_from_arguments(&[command, &probe.args].concat());
+        }
         let build_args = settings.image.iter().filter_map(|image| match image {
             crate::domain::spec::ImageSpec::Build(build) => Some(&build.args),
             _ => None,

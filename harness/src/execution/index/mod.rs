@@ -3,6 +3,7 @@
 mod client;
 mod files;
 mod listing;
+mod netrc_file;
 mod notes;
 mod pages;
 mod settings;

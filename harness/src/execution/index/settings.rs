@@ -31,7 +31,7 @@ pub struct HostSettings {
     pub uv: BTreeMap<String, String>,
     /// Every certificate authority that the host trusts, as PEM.
     pub certificates: String,
-    pub netrc: Option<String>,
+    netrc: Option<String>,
     index: Option<String>,
     extra_indexes: Vec<Index>,
     no_index: bool,
@@ -149,9 +149,13 @@ impl HostSettings {
             .filter(|(login, password)| !login.is_empty() && !password.is_empty())
     }
 
+    pub fn netrc(&self) -> Option<String> {
+        self.netrc.as_deref().map(super::netrc_file::parsable)
+    }
+
     /// uv downloads with the same parser, so the two agree on each login.
     fn parsed_netrc(&self) -> Option<netrc::Netrc> {
-        self.netrc.as_deref()?.parse().ok()
+        self.netrc()?.parse().ok()
     }
 
     pub fn add_secrets(&self, secrets: &mut Secrets) {
@@ -161,7 +165,7 @@ impl HostSettings {
             .iter()
             .flat_map(|netrc| netrc.hosts.values())
             .for_each(|entry| secrets.add(&entry.password));
-        // Also those that give no login: in a comment, or in a file that does not parse.
+        // Also those that give no login, such as one in a comment.
         let words: Vec<&str> = self.netrc.iter().flat_map(|netrc| netrc.split_whitespace()).collect();
         words.windows(2).filter(|pair| pair[0] == "password").for_each(|pair| secrets.add(pair[1]));
     }
@@ -296,17 +300,13 @@ mod tests {
     }
 
     #[test]
-    fn a_netrc_password_may_be_quoted_and_is_masked_even_if_the_file_does_not_parse() {
-        for (netrc, password, is_usable) in [
-            (
-                "# machine a login old password gone\nmachine a login x password \"two words\"",
-                "two words",
-                true,
-            ),
-            ("machine a login x password first-one port 993", "first-one", false),
+    fn a_netrc_password_may_be_quoted_or_stand_beside_an_unknown_word() {
+        for (netrc, password) in [
+            ("# machine a login old password gone\nmachine a login x password \"two words\"", "two words"),
+            ("machine a login x password first-one port 993", "first-one"),
         ] {
             let (host, mut secrets) = (settings(&[], &[("/h/.netrc", netrc)]), Secrets::default());
-            assert_eq!(host.login("a"), is_usable.then(|| ("x".to_owned(), password.to_owned())));
+            assert_eq!(host.login("a"), Some(("x".to_owned(), password.to_owned())));
             host.add_secrets(&mut secrets);
             assert_eq!(secrets.redact(password), "***");
         }

@@ -226,15 +226,16 @@ impl EnvironmentJob<'_> {
             output.drain(..output.len().saturating_sub(1 << 20));
             Ok(())
         })?;
-        let log = format!("$ {step}\n{}", String::from_utf8_lossy(&output));
         if ending.exit_code == Some(0) {
             return Ok(Ok(()));
         }
-        let fault = fault::of_step(step, &ending, &log);
+        // Masked before a line of it is shortened.
+        let output = self.provisioner.secrets.redact(&String::from_utf8_lossy(&output));
+        let fault = fault::of_step(step, &ending, &output);
         super::refusal_or_error(
             fault,
             "setup",
-            format!("{log}the set-up step failed: {}\n", ending.describe()),
+            format!("$ {step}\n{output}the set-up step failed: {}\n", ending.describe()),
         )
     }
 

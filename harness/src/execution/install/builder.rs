@@ -20,6 +20,7 @@ use crate::execution::protocol::builder::{
 use crate::execution::protocol::gateway::{Question, Reply};
 use crate::execution::runtime::{Base, Chunk, Launch, Lines, Process, Role, Runtime};
 use crate::util::error::Hinted;
+use crate::util::interrupt;
 use crate::util::memo::{Memo, locked};
 
 const OLDEST_PYTHON: u64 = 8;
@@ -81,7 +82,7 @@ impl Builder {
             cache,
             env: network.proxies.iter().chain(&network.uv).collect(),
             certificates: &network.certificates,
-            netrc: network.netrc.as_deref(),
+            netrc: network.netrc().as_deref(),
             images: base.derived_images(),
         });
         let (greeted, greeting) = channel();
@@ -207,7 +208,13 @@ impl Builder {
     }
 
     fn next(&self, messages: &Receiver<FromBuilder>, patience: Duration) -> Result<FromBuilder> {
-        messages.recv_timeout(patience).map_err(|error| match error {
+        let wait_on = |error| match error {
+            RecvTimeoutError::Timeout if interrupt::is_catching_up() => {
+                messages.recv_timeout(interrupt::CATCHING_UP)
+            }
+            error => Err(error),
+        };
+        messages.recv_timeout(patience).or_else(wait_on).map_err(|error| match error {
             RecvTimeoutError::Disconnected => {
                 ended(locked(&self.waiting).as_ref().err().map_or("", |why| why))
             }

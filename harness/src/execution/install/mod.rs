@@ -29,7 +29,8 @@ use crate::domain::outcome::Refusal;
 use crate::domain::spec::{EnvironmentSpec, Source};
 use crate::execution::index::Client;
 use crate::execution::protocol::builder::{Python, Sealed};
-use crate::execution::runtime::{Base, Runtime};
+use crate::execution::runtime::{Base, ImageRefused, Runtime};
+use crate::util::error::find;
 use crate::util::memo::Memo;
 use crate::util::secrets::Secrets;
 
@@ -152,6 +153,7 @@ impl Provisioner {
         self.runtime.forget_failures();
     }
 
+    /// A refusal's log goes to the store and to locks, so it leaves here masked.
     fn with_job<T>(
         &self,
         spec: &EnvironmentSpec,
@@ -159,7 +161,26 @@ impl Provisioner {
         say: &dyn Fn(&str),
         work: impl FnOnce(&EnvironmentJob) -> Attempt<T>,
     ) -> Attempt<T> {
-        let mut base = self.base_over(spec, locked, &[], say)?;
+        let attempt = match self.base_over(spec, locked, &[], say) {
+            Ok(base) => self.with_job_on(base, spec, locked, say, work)?,
+            Err(error) => match find::<ImageRefused>(&error) {
+                Some(ImageRefused { kind, output, .. }) => {
+                    Err(Refusal::new("image", kind.clone(), format!("error: {error:#}\n\n{output}")))
+                }
+                None => return Err(error),
+            },
+        };
+        Ok(attempt.map_err(|refusal| Refusal { log: self.secrets.redact(&refusal.log), ..refusal }))
+    }
+
+    fn with_job_on<T>(
+        &self,
+        mut base: Base,
+        spec: &EnvironmentSpec,
+        locked: Option<&Image>,
+        say: &dyn Fn(&str),
+        work: impl FnOnce(&EnvironmentJob) -> Attempt<T>,
+    ) -> Attempt<T> {
         let mut builder = self.builder(&base)?;
         let needs_git = spec.packages.values().any(|package| matches!(package.source, Source::Git { .. }))
             || spec.install.requirements.iter().any(|requirement| requirement.contains("git+"));

@@ -9,11 +9,17 @@ use serde::{Deserialize, Serialize};
 use crate::domain::model::{DeviceUse, Library, QueueOwner, RuntimeFacts};
 use crate::domain::outcome::Ending;
 use crate::execution::runtime::{Chunk, Lines, Process};
+use crate::util::interrupt;
 
 /// The supervisor keeps the time limit. Past it by this much, it or its host has frozen.
 const GRACE: Duration = Duration::from_secs(45);
 /// For output that is still on its way when the supervisor has said its last.
 const DRAIN: Duration = Duration::from_secs(10);
+
+/// Nobody read the task's output meanwhile, so it may have spent its time waiting to write.
+#[derive(Debug, thiserror::Error)]
+#[error("the time limit passed while gfxmatrix was suspended")]
+pub struct Suspended;
 
 #[derive(Default, Serialize)]
 pub struct Task {
@@ -23,6 +29,8 @@ pub struct Task {
     /// Name, then content in base64.
     pub files: BTreeMap<String, String>,
     pub venv: Option<String>,
+    /// What the command `python` must start.
+    pub python: Option<String>,
     /// Folders to put first on `PATH`.
     pub path: Vec<String>,
     pub seconds: f64,
@@ -125,7 +133,7 @@ pub fn run_and_keep(
     task: &Task,
     log: &mut dyn FnMut(&[u8]) -> Result<()>,
 ) -> Result<(Ending, Option<Process>)> {
-    let mut end = EndMark::new();
+    let (mut end, resumed_before) = (EndMark::new(), interrupt::last_resumed());
     // If the supervisor has already ended, its output says why.
     let _ = process.send_line(&Request { task, end_mark: &end.mark });
     let mut deadline = Instant::now() + Duration::from_secs_f64(task.seconds) + GRACE;
@@ -147,6 +155,10 @@ pub fn run_and_keep(
                     match super::decode(line)? {
                         Message::Started { pid } => group = Some(pid),
                         Message::Ended { ending: ended, stays } => {
+                            if ended.timed_out && !ended.stuck && interrupt::last_resumed() != resumed_before
+                            {
+                                bail!(Suspended);
+                            }
                             (ending, deadline) =
                                 (Some((Ending::from(*ended), stays)), Instant::now() + DRAIN);
                         }

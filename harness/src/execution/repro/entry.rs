@@ -11,7 +11,7 @@ use crate::util::shell_words::quote;
 
 const OPENING: &str = r#"#!/bin/sh
 # Starts the probe inside the container; with arguments, starts those instead.
-# shellcheck disable=SC1091,SC2016,SC2123,SC2154,SC3045
+# shellcheck disable=SC1091,SC2016,SC2123,SC2154,SC3013,SC3045
 set -e
 . /opt/cell/paths.sh
 cell_scratch=$(mktemp -d)
@@ -20,6 +20,13 @@ cp -R /repro/probe "$cell_scratch/work"
 cd "$cell_scratch/work"
 ulimit -c 0
 export HOME="$cell_scratch/home" TMPDIR="$cell_scratch/tmp"
+"#;
+
+const PYTHON_BY_NAME: &str = r#"if ! [ "$(command -v python)" -ef "$cell_python" ]; then
+    mkdir "$cell_scratch/bin"
+    ln -s "$cell_python" "$cell_scratch/bin/python"
+    export PATH="$cell_scratch/bin:$PATH"
+fi
 "#;
 
 const TRIM: &str = r#"trimmed() {
@@ -41,6 +48,9 @@ pub fn script(repro: &Repro) -> Result<String> {
     }
     if repro.has_venv() || cell.environment.python.is_some() {
         script += "export PATH=\"${cell_python%/*}:$PATH\"\n";
+    }
+    if !repro.has_venv() {
+        script += PYTHON_BY_NAME;
     }
     let inherits = |value: &str| template::names(value).contains(&"inherited");
     let variables = repro.environment.variables_with(&cell.env);

@@ -19,7 +19,7 @@ pub use capabilities::Capabilities;
 pub use process::{Chunk, Lines, Process};
 
 use crate::domain::model::Image;
-use crate::domain::names::ImageRef;
+use crate::domain::names::{ImageRef, Kind};
 use crate::domain::spec::{Container, ImageSpec};
 use crate::execution::index::HostSettings;
 
@@ -160,3 +160,12 @@ pub struct Unsuitable(pub String);
 #[derive(Debug, thiserror::Error)]
 #[error("the engine has no image {0}, and --pull is `never`")]
 pub struct ImageNotPulled(pub ImageRef);
+
+/// The image cannot be made as the matrix asks, through no fault of the engine or the network.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct ImageRefused {
+    pub kind: Option<Kind>,
+    pub reason: String,
+    pub output: String,
+}

@@ -75,7 +75,7 @@ impl Output {
             if interrupt::stopping() {
                 bail!("interrupted");
             }
-            if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+            if deadline.is_some_and(|deadline| Instant::now() > deadline) && !interrupt::is_catching_up() {
                 bail!("the engine did not answer in time");
             }
             match self.0.recv_timeout(POLL) {

@@ -106,6 +106,16 @@ pub fn run_and_keep(
     let steers = |name: &str| gpu::is_override(name) || gpu::is_filter(name);
     let mut image_env = prepared.base.env.clone();
     image_env.retain(|name, _| job.cell.wants_gpu() && steers(name) && !job.cell.env.contains_key(name));
+    if ended.as_ref().is_err_and(|error| error.is::<supervise::Suspended>()) {
+        return run_and_keep(
+            machine,
+            job,
+            prepared,
+            grant,
+            start(machine, &job.cell, prepared, grant)?,
+            stay,
+        );
+    }
     let (ending, kept) = ended?;
     Ok((Observation { ending, output: output?, image_env, saw_every_gpu: machine.gpus.passes_all }, kept))
 }
@@ -152,6 +162,7 @@ pub(super) fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, gran
         env,
         files: cell.probe.files.clone(),
         venv: prepared.venv.clone(),
+        python: Some(prepared.python.clone()),
         path: python_folder
             .filter(|_| prepared.python != prepared.base_python || prepared.base.image.is_none())
             .into_iter()

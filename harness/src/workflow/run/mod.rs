@@ -69,7 +69,7 @@ pub fn run(
     options.report.check()?;
     let session = Session::open(&options.matrix, &cells.matrix, &world, &options.store)?;
 
-    let (mut run, _in_progress) = resume::begin_or_resume(options, &cells, &session, &mut requests)?;
+    let (mut run, in_progress) = resume::begin_or_resume(options, &cells, &session, &mut requests)?;
     let carried = options.rerun.narrow(&session, &run, &mut requests)?;
     let runner = session.runner();
     let results = runner.run(&run, &requests)?;
@@ -98,6 +98,7 @@ pub fn run(
     }
     append_step_summary(&shown, &options.report.out, listener);
     if let Some(retention) = options.keep.filter(|_| run.info.finished.is_some()) {
+        drop(in_progress);
         session.store.prune(retention)?;
     }
     let judged = FailOn::judge(&options.fail_on, &record, &diff);

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use bollard::query_parameters::BuildImageOptions;
 use futures_util::StreamExt;
 use regex::Regex;
 
-use super::images::{IMAGE_PATIENCE, described, engine_message, last_lines};
+use super::images::{IMAGE_PATIENCE, described, engine_message, failure, last_lines};
 use super::{Docker, config};
+use crate::domain::fault;
 use crate::domain::model::Image;
 use crate::domain::spec::ImageBuild;
 use crate::execution::index::HostSettings;
@@ -49,7 +50,7 @@ impl Docker {
         } else {
             self.build_through_the_api(request)
         };
-        built.map_err(|error| anyhow!("cannot build {}: {error:#}", build.written))?;
+        built.with_context(|| format!("cannot build {}", build.written))?;
         let image = self.inspect(&tag)?.with_context(|| format!("the image {tag} has vanished"))?;
         Ok(Image { dockerfile: Some(build.written.clone()), ..described(&tag, &image, None) })
     }
@@ -104,7 +105,7 @@ impl Docker {
             pids.for_each(|pid| _ = rustix::process::kill_process(pid, rustix::process::Signal::TERM));
         })?;
         if !output.status.success() {
-            bail!("{}", buildkit_failure(&String::from_utf8_lossy(&output.stdout)));
+            return Err(buildkit_failure(&String::from_utf8_lossy(&output.stdout)));
         }
         Ok(())
     }
@@ -130,7 +131,7 @@ impl Docker {
             }
             Ok(())
         });
-        built.map_err(|error| anyhow!("{error:#}\n{}", last_lines(&output)))
+        built.map_err(|error| step_failure(&format!("{error:#}"), &last_step(&output)))
     }
 
     /// BuildKit and Podman set these by themselves. The classic builder would leave them empty, and say nothing.
@@ -143,12 +144,35 @@ impl Docker {
 }
 
 /// BuildKit's last line, then the end of the failed step's output, which it repeats between two rules.
-fn buildkit_failure(output: &str) -> String {
+fn buildkit_failure(output: &str) -> anyhow::Error {
+    static SECONDS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?m)^(?:#\d+ )?\d+\.\d+ ").expect("a valid pattern"));
     let error = output.lines().rfind(|line| line.starts_with("ERROR"));
     match (error, output.split("\n------\n").nth(1)) {
-        (Some(error), Some(step)) => format!("{error}\n{}", last_lines(step)),
-        _ => last_lines(output),
+        (Some(error), Some(step)) => {
+            // Its first line repeats the command.
+            step_failure(error, &SECONDS.replace_all(step.split_once('\n').unwrap_or_default().1, ""))
+        }
+        _ => anyhow!(last_lines(output)),
     }
+}
+
+/// What the last step printed, without the builder's own lines.
+fn last_step(output: &str) -> String {
+    let output = crate::util::text::strip_colour(output);
+    let lines: Vec<&str> = output.lines().collect();
+    let start = lines.iter().rposition(|line| line.starts_with("Step ") || line.starts_with("STEP "));
+    let is_builders = |line: &str| {
+        line.starts_with(" ---> ")
+            || line.contains("Removing intermediate container")
+            || line.contains("Removed intermediate container")
+    };
+    let of_step = lines[start.map_or(0, |at| at + 1)..].iter().filter(|line| !is_builders(line));
+    of_step.flat_map(|line| [line, "\n"]).collect()
+}
+
+fn step_failure(error: &str, output: &str) -> anyhow::Error {
+    failure(fault::of_image_build(error, output), format!("{error}\n{}", last_lines(output)), output)
 }
 
 /// The number of the first line with a `<<WORD` that a later line closes. A shift or a quoted `<<` has no such line.

@@ -9,11 +9,12 @@ use bollard::query_parameters::{CommitContainerOptions, CreateImageOptions};
 use futures_util::StreamExt;
 
 use super::{CALL_PATIENCE, DEFAULT_IMAGE, Docker, config, is_not_found, origin, string_map};
+use crate::domain::fault::{self, Fault};
 use crate::domain::model::Image;
 use crate::domain::names::ImageRef;
 use crate::domain::spec::ImageSpec;
 use crate::execution::index::HostSettings;
-use crate::execution::runtime::{Base, Chunk, ImageNotPulled};
+use crate::execution::runtime::{Base, Chunk, ImageNotPulled, ImageRefused};
 use crate::util::digest::digest;
 use crate::util::error::Hinted;
 
@@ -196,7 +197,8 @@ impl Docker {
             }
         }
         if stdout.trim_ascii() != b"installed" {
-            bail!("{}", last_lines(&String::from_utf8_lossy(&log)));
+            let log = String::from_utf8_lossy(&log);
+            return Err(failure(fault::of_apt(&log), last_lines(&log), &log));
         }
         let (repo, tag) = tag.split_once(':').unwrap_or_default();
         let target = CommitContainerOptions {
@@ -243,6 +245,18 @@ pub fn engine_message(error: bollard::errors::Error) -> anyhow::Error {
     match error {
         DockerResponseServerError { message, .. } | DockerStreamError { error: message } => anyhow!(message),
         other => other.into(),
+    }
+}
+
+/// An image that was not made. Wrapped, so that every cell that waits for it learns whose fault that is.
+pub fn failure(fault: Fault, words: String, output: &str) -> anyhow::Error {
+    match fault {
+        Fault::Software(kind) => {
+            let refused = ImageRefused { kind, reason: words.replace('\n', " "), output: output.to_owned() };
+            Hinted::wrap(refused.into()).into()
+        }
+        Fault::Surroundings(problem) if words.contains(&problem) => anyhow!(words),
+        Fault::Surroundings(problem) => anyhow!("{words}\n{problem}"),
     }
 }
 
