@@ -15,7 +15,7 @@ HEAD_BYTES, TAIL_BYTES = 20_000, 180_000
 
 
 def _shortened(message: bytes) -> bytes:
-    """Whole lines from both ends: uv's error comes before a build's output, and the build's own comes last."""
+    """Whole lines from both ends: uv's error comes before a build's output, and the build's last."""
     if len(message) <= HEAD_BYTES + TAIL_BYTES:
         return message
     return message[:HEAD_BYTES].rpartition(b"\n")[0] + b"\n" + message[-TAIL_BYTES:].partition(b"\n")[2]

@@ -77,7 +77,7 @@ pub fn outage(output: &str) -> Option<(Outage, String)> {
         output.split(['\n', '\r']).map(str::trim_end).filter(|line| !line.is_empty()).collect();
     for (at, line) in lines.iter().enumerate().rev() {
         let before = &lines[..at];
-        let text = match marker::message_within(line.trim()).map(Marker::parse) {
+        let text = match marker::messages_within(line).last().map(Marker::parse) {
             Some(Some(Marker::Failure(text))) => text,
             Some(Some(Marker::Stage(_) | Marker::UnnamedStage)) => return None,
             Some(_) => continue,
@@ -109,8 +109,7 @@ pub fn without_survived_outages(log: &str) -> Cow<'_, str> {
     if !NETWORK.is_match(log) || outage(log).is_some() {
         return Cow::Borrowed(log);
     }
-    let is_kept =
-        |line: &&str| !is_outage(line) || OWN_ERROR.is_match(line) || marker::message_within(line).is_some();
+    let is_kept = |line: &&str| !is_outage(line) || OWN_ERROR.is_match(line) || line.contains(marker::TAG);
     log.split_inclusive('\n').filter(is_kept).collect()
 }
 
