@@ -26,6 +26,7 @@ pub enum Setting {
     Arguments,
     Backend,
     InitOrder,
+    NeedsGpu,
     Timeout,
     Container,
     Setup,
@@ -36,7 +37,7 @@ pub enum Setting {
 
 use Setting::*;
 
-const OF_PROBE: [Setting; 6] = [Program, Arguments, Backend, InitOrder, Timeout, Container];
+const OF_PROBE: [Setting; 7] = [Program, Arguments, Backend, InitOrder, NeedsGpu, Timeout, Container];
 
 /// What a result keeps of its probe and limits. Whatever may hold a credential is kept as a digest.
 pub fn probe_facts(cell: &CellSpec) -> BTreeMap<String, String> {
@@ -80,6 +81,7 @@ impl Setting {
             Arguments => "args",
             Backend => "backend",
             InitOrder => "init-order",
+            NeedsGpu => "needs-gpu",
             Timeout => "timeout",
             Container => "container",
             Setup => "setup",
@@ -111,6 +113,7 @@ impl Setting {
             Arguments => list(&probe.args),
             Backend => probe.backend.clone(),
             InitOrder => probe.init_order.clone(),
+            NeedsGpu => probe.gpu_optional.then(|| "false".to_owned()),
             Timeout => Some(format!("{}s", cell.timeout_seconds)),
             Container if cell.container == spec::Container::default() => None,
             Container => serde_json::to_string(&cell.container).ok(),
@@ -162,6 +165,7 @@ impl Setting {
             Arguments => probe.args.clone_from(&from.probe.args),
             Backend => probe.backend.clone_from(&from.probe.backend),
             InitOrder => probe.init_order.clone_from(&from.probe.init_order),
+            NeedsGpu => probe.gpu_optional = from.probe.gpu_optional,
             Timeout => to.timeout_seconds = from.timeout_seconds,
             Container => to.container.clone_from(&from.container),
             Setup => environment.setup.clone_from(&from.environment.setup),

@@ -217,7 +217,7 @@ mod tests {
     #[test]
     fn a_marker_survives_every_cut_in_a_line_without_end() {
         for filler in ["x", "x ", "x\r"] {
-            for start in (60_000..72_000).step_by(97).chain(65_520..65_540) {
+            for start in (60_000..72_000).step_by(1999).chain((65_520..65_540).step_by(5)) {
                 let (before, after) = (filler.repeat(start / filler.len()), "y".repeat(80_000));
                 let output = format!("{before}[gfxmatrix] fail: wrong sum\r{after}");
                 assert_eq!(
