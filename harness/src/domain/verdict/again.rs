@@ -111,12 +111,14 @@ fn observation_of(
     Observation { ending: ending_of(stored, verdict), output, ..Default::default() }
 }
 
+type LogOf<'a> = &'a dyn Fn(&CellResult) -> Option<String>;
+
 /// Gives each of the `earlier` results the verdict and signature that it has by today's rules, where
 /// that takes away a difference from `later`. Whoever compares may lack the rules of both, so a stored
 /// finding never gives way otherwise, except to a pass.
 pub fn align_baseline(
-    (earlier, earlier_log): (&mut [CellResult], &dyn Fn(&CellResult) -> Option<String>),
-    (later, later_log): (&[CellResult], &dyn Fn(&CellResult) -> Option<String>),
+    (earlier, earlier_log): (&mut [CellResult], LogOf),
+    (later, later_log): (&[CellResult], LogOf),
     rules: &Rules,
 ) {
     let finding = |result: &CellResult| (result.verdict, result.signature.clone());
