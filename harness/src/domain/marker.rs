@@ -92,6 +92,8 @@ pub fn is_quoted_source(before: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -143,6 +145,28 @@ mod tests {
                 (0, 0),
                 "{line}"
             );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn no_noise_hides_a_marker_on_a_line_of_its_own(
+            noise in prop::collection::vec(
+                prop_oneof![
+                    prop::collection::vec(any::<u8>(), 0..40),
+                    prop::sample::select(vec![TAG, "\r", "\n", "\x1b[", "  '", "fail:", " # "]).prop_map(Vec::from),
+                ],
+                0..30,
+            ),
+        ) {
+            let noise = noise.concat();
+            let output = [&noise[..], b"\n[gfxmatrix] fail: x\n", &noise].concat();
+            let messages: Vec<String> = messages_in(&output).collect();
+            prop_assert!(messages.iter().any(|message| Marker::parse(message) == Some(Marker::Failure("x"))));
+            let text = String::from_utf8_lossy(&output);
+            prop_assert!(text.lines().flat_map(messages_within).any(|message| message == "fail: x"));
         }
     }
 }
