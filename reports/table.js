@@ -125,7 +125,7 @@ function pivotTable(data, varying, choice) {
   const pages = Math.ceil(keys.length / perPage);
   const page = Math.min(choice.page, pages);
   const legend = new Set();
-  const label = (axis, value) => shortName(data.axes[axis].values[value]);
+  const label = (axis, value) => shortName(data.axes[axis].shown?.[value] ?? data.axes[axis].values[value]);
   const row = (key) => {
     const byColumn = groupBy(byRow.get(key.join()) ?? [], ({ place }) => (column === null ? null : place[column]));
     return element("tr", {},

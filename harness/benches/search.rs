@@ -7,13 +7,13 @@ use std::time::Instant;
 
 use gfxmatrix::internals::search::{
     AxisInfo, AxisKind, Case, CellResult, Obstacle, Options, Random, Score, Verdict, causes, flaky_case,
-    run_target, score,
+    rare_case, run_target, score,
 };
 
 const CASES: u64 = 300;
 
 fn show(name: &str, score: Score, target: &str) {
-    let Score { exact, hedged, avoidably, unanswered, wrong, mean_runs } = score;
+    let Score { exact, hedged, avoidably, unanswered, wrong, mean_runs, .. } = score;
     println!(
         "{name:<28}{exact:>7}{hedged:>8}{avoidably:>11}{unanswered:>12}{wrong:>7}{mean_runs:>11.1}  {target}"
     );
@@ -44,8 +44,15 @@ fn searches() -> bool {
     }
     for repeat in [1, 2, 3, 5] {
         let score = score(CASES, &Options { repeat, ..Options::default() }, flaky_case);
-        show(&format!("half the time, repeat {repeat}"), score, if repeat < 3 { "" } else { "95% exact" });
-        met &= repeat < 3 || score.exact as u64 * 100 >= CASES * 95;
+        let percent = if repeat < 3 { 90 } else { 95 };
+        show(&format!("half the time, repeat {repeat}"), score, &format!("{percent}% exact"));
+        met &= score.exact as u64 * 100 >= CASES * percent;
+    }
+    for (one_in, is_stored) in [(4, false), (4, true), (5, false), (5, true)] {
+        let score = score(1000, &Options::default(), |seed| rare_case(seed, 100 / one_in, is_stored));
+        let name = format!("one in {one_in}{}", if is_stored { ", stored" } else { "" });
+        show(&name, score, &format!("90% exact, under 1% wrongly confirmed: {}", score.wrongly_confirmed));
+        met &= score.exact >= 900 && score.wrongly_confirmed < 10;
     }
     met
 }

@@ -8,6 +8,7 @@ mod containers;
 mod counting;
 mod culprits;
 mod environments;
+mod evidence;
 mod explain;
 mod faults;
 mod fix;

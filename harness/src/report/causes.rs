@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::domain::blame::{self, ABSENT, AxisValues, Caveat, Counts, Extent, When};
-use crate::domain::model::{AxisInfo, AxisKind, CellResult, Verdict};
+use crate::domain::model::{AxisInfo, AxisKind, RunRecord, Verdict};
 use crate::domain::names::{CellId, Kind, Signature};
 use crate::domain::verdict::ONLY_STAGE;
 use crate::util::text::counted_as;
@@ -47,8 +47,13 @@ pub struct Alternative {
 }
 
 /// One for each signature. The cause with the most cells is first.
-pub fn causes(axes: &[AxisInfo], cells: &[CellResult]) -> Vec<Cause> {
-    blame::causes(axes, cells).into_iter().map(worded).collect()
+pub fn of_run(record: &RunRecord) -> Vec<Cause> {
+    blame::causes_beside(&record.run.axes, &record.cells, &record.searches).into_iter().map(worded).collect()
+}
+
+#[cfg(test)]
+pub fn causes(axes: &[AxisInfo], cells: &[crate::domain::model::CellResult]) -> Vec<Cause> {
+    blame::causes::causes(axes, cells).into_iter().map(worded).collect()
 }
 
 fn worded(cause: blame::Cause) -> Cause {
@@ -105,6 +110,13 @@ fn caveat(caveat: &Caveat) -> String {
             outside the matrix: compare the hosts' drivers, kernels and GPUs."
             .into(),
         Caveat::MayBeFlaky => "The same cell both passed and failed, so the failure may be flaky.".into(),
+        Caveat::Flaky { is_explained: true } => {
+            "A search found this failure flaky, so the condition is the search's, which repeated its cells."
+                .into()
+        }
+        Caveat::Flaky { is_explained: false } => {
+            "A search found this failure flaky, so a cell that passed once may still have it.".into()
+        }
         Caveat::NoShortCondition => {
             "No short condition separates these failures from the other cells.".into()
         }
@@ -158,8 +170,19 @@ fn clause(condition: &[AxisValues]) -> String {
     let mut terms: Vec<&AxisValues> = condition.iter().collect();
     // A list or a range reads best at the end.
     terms.sort_by_key(|term| term.values.len() > 1);
-    let terms: Vec<String> = terms.iter().map(|one| term(&one.axis, &one.values)).collect();
+    let terms: Vec<String> = terms.iter().map(|one| term(&one.axis, &one.values) + &aliases(one)).collect();
     format!("when {}", terms.join(" and "))
+}
+
+/// Such as " (latest)", or " (latest was 1.3)" after a list.
+fn aliases(term: &AxisValues) -> String {
+    let alias = |(label, value): &(String, usize)| match (term.values.len(), term.is_named) {
+        (1, false) => label.clone(),
+        (1, true) => format!("also as {label}"),
+        _ => format!("{label} was {}", term.axis.values[*value]),
+    };
+    let aliases: Vec<String> = term.aliases.iter().take(VALUES_SPELT).map(alias).collect();
+    if aliases.is_empty() { String::new() } else { format!(" ({})", aliases.join(", ")) }
 }
 
 fn term(axis: &AxisInfo, values: &[usize]) -> String {

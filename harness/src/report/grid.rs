@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Serialize;
 
+use crate::domain::blame::causes::releases;
 use crate::domain::model::{AxisKind, CellResult, RunRecord, UNSET};
 use crate::domain::names::{AxisName, CellId};
 
@@ -17,6 +18,25 @@ pub struct Axis {
     pub name: String,
     pub kind: AxisKind,
     pub values: Vec<String>,
+    /// By position, the values that a table shows in other words, such as "latest (2.0)".
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub shown: BTreeMap<usize, String>,
+}
+
+impl Axis {
+    fn new(name: &str, kind: AxisKind, values: Vec<String>, cells: &[CellResult]) -> Axis {
+        let resolved =
+            if kind == AxisKind::Package { releases::resolved(name, cells) } else { BTreeMap::new() };
+        let with_versions = |(at, label): (usize, &String)| {
+            Some((at, format!("{label} ({})", resolved.get(label.as_str())?.join(", "))))
+        };
+        let shown = values.iter().enumerate().filter_map(with_versions).collect();
+        Axis { name: name.to_owned(), kind, values, shown }
+    }
+
+    pub fn heading(&self, value: usize) -> String {
+        super::text::name(self.shown.get(&value).unwrap_or(&self.values[value]))
+    }
 }
 
 /// An `[[exclude]]` rule: by axis, the values that match. Both are positions.
@@ -56,7 +76,7 @@ impl<'a> Grid<'a> {
                 };
                 place.push(position(cell.axes.get(name).map_or(absent, String::as_str)));
             }
-            axes.push(Axis { name: name.to_string(), kind, values });
+            axes.push(Axis::new(name, kind, values, &record.cells));
         }
         let mut grid = Grid {
             cells: &record.cells,

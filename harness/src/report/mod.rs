@@ -99,7 +99,7 @@ fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>>
     let scrubber = Scrubber::new(input.record, input.publish)?;
     let mut record = scrubber.record(input.record)?;
     logs::copy(&input.record.cells, &mut record.cells, input.log_root, &scrubber, folder)?;
-    let causes = causes::causes(&record.run.axes, &record.cells);
+    let causes = causes::of_run(&record);
     // First, so that the results outlive any fault in the rest.
     folder.replace("results.json", |file| {
         serde_json::to_writer_pretty(
@@ -145,7 +145,7 @@ pub fn reply(record: &RunRecord, causes: &[Cause], rules: &Rules) -> String {
 /// The reply for a public thread: with no credential, home path or host name.
 pub fn public_reply(record: &RunRecord, rules: &Rules) -> Result<String> {
     let record = Scrubber::new(record, true)?.record(record)?;
-    Ok(reply(&record, &causes::causes(&record.run.axes, &record.cells), rules))
+    Ok(reply(&record, &causes::of_run(&record), rules))
 }
 
 #[cfg(test)]

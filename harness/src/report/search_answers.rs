@@ -52,7 +52,10 @@ pub fn failure_vanished(cell: &Axes) -> String {
 
 pub fn bad_cell(end: &BadEnd, bad: Option<&CellResult>) -> String {
     match end {
-        BadEnd::Passes => "The bad cell passes. If it fails only at times, use --repeat.".to_owned(),
+        BadEnd::Passes => format!(
+            "The bad cell passes. If it fails less often than one run in five, use --repeat with more than {}.",
+            crate::domain::blame::RUNS_TO_SHOW / 2
+        ),
         BadEnd::Untestable => format!("The bad cell could not be run ({}).", ending(bad)),
         BadEnd::FailsOtherwise(_) => format!("The bad cell now fails in another way ({}).", ending(bad)),
     }

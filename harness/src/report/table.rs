@@ -125,7 +125,7 @@ impl Table {
             row_axes: layout.rows.iter().copied().map(name).collect(),
             column_axis: layout.column.map(name),
             columns: match layout.column {
-                Some(axis) => grid.axes[axis].values.iter().map(|value| text::name(value)).collect(),
+                Some(axis) => (0..grid.size(axis)).map(|value| grid.axes[axis].heading(value)).collect(),
                 None => vec!["result".to_owned()],
             },
             folded: text::listed(folded.map(name), 8),
@@ -160,7 +160,7 @@ impl Row {
         let mut labels = Vec::new();
         for (&axis, &value) in layout.rows.iter().zip(key) {
             fixed[axis] = Some(value);
-            labels.push(text::name(&grid.axes[axis].values[value]));
+            labels.push(grid.axes[axis].heading(value));
         }
         let square = |(column, results): (usize, &Vec<usize>)| {
             layout.column.inspect(|&axis| fixed[axis] = Some(column));

@@ -2,6 +2,7 @@
 
 mod access;
 mod earlier_runs;
+mod flakiness;
 mod history;
 mod merges;
 mod reported;

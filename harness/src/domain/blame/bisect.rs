@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::confirm::{Confirmation, confirm};
+use super::confirm::{Confirmation, confirm, test_steadiness};
 use super::find_pass::any_pass;
 use super::ledger::{Ledger, Searching};
 use super::oracle::{BadEnd, Options, Oracle, Report};
@@ -46,7 +46,7 @@ pub struct Answer {
     pub culprits: Vec<Edge>,
     /// Show these beside the culprits: with any, the culprits may not be all.
     pub companions: Vec<Companion>,
-    /// False if a confirming run was untestable, or ended in another failure.
+    /// False if a confirming run was untestable or ended in another failure, or confidence fell short.
     pub confirmed: bool,
     /// Stated only for a flaky failure: one minus the chance that luck would give such passes.
     pub confidence: Option<f64>,
@@ -136,7 +136,13 @@ fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> S
                 .any(|pass| *pass != edge.passes && pass[edge.axis] == edge.good)
     };
     let unconfirmed = culprits.iter().filter(|edge| !is_confirmed(edge)).map(|edge| edge.passes.clone());
-    let rerun: Vec<Point> = fails.iter().cloned().chain(unconfirmed).collect();
+    let mut rerun: Vec<Point> = fails.iter().cloned().chain(unconfirmed).collect();
+    // A stored failure was picked because it showed, so it is no sign of steadiness, and one more is
+    // needed. The run comes from a pass that this search has seen itself, whose repeat tells less.
+    let was_picked = ledger.trials(bad).first().is_some_and(|trial| trial.reused);
+    let seen_pass = rerun.iter().position(|point| was_picked && ledger.count_fresh(point, Pass) > 0);
+    let spared = seen_pass.filter(|_| ledger.repeat() == 1 && !ledger.is_flaky()).map(|at| rerun.remove(at));
+    test_steadiness(ledger, &failing, &rerun, usize::from(spared.is_some()))?;
     Ok(match confirm(ledger, &fails, &passes, &rerun)? {
         Confirmation::Stands { .. } if culprits.is_empty() => None,
         Confirmation::Stands { confirmed, confidence } => {

@@ -4,21 +4,39 @@
 //! repeated until so long a streak of luck is unlikely, at the failure rate that was seen.
 
 use super::ledger::{Ledger, Searching};
+use super::oracle::RUNS_TO_SHOW;
 use super::space::Point;
 use crate::domain::model::StepOutcome::{Pass, SameFailure};
 
-/// How many runs of failing points the failure rate is estimated from, at least.
-const RATE_SAMPLE: usize = 8;
+/// How often the failure must show again, without once hiding, to count as steady.
+const STEADY_REPEATS: usize = 3;
+/// How many sightings the rate of a flaky failure is estimated from, at least.
+const RATE_SAMPLE: usize = 5;
 /// The most runs of one point in pursuit of confidence.
-const MOST_REPEATS: usize = 40;
+const MOST_REPEATS: usize = 60;
 
 pub enum Confirmation {
-    /// `confirmed` is false if a rerun was untestable or ended in another failure.
+    /// `confirmed` is false if a rerun was untestable or ended in another failure, or if a flaky failure
+    /// was too rare for the confidence to be reached.
     Stands { confirmed: bool, confidence: Option<f64> },
     /// A point that had passed has now failed. The ledger knows, so search again.
     Refuted,
     /// This stored failure no longer happens.
     Vanished(Point),
+}
+
+/// A flaky failure can show at its first runs by luck, and then every pass is trusted wrongly. Only
+/// more runs of a failing point can tell. `rerun` is what `confirm` is about to run, and `spare` is
+/// how many runs were saved on it.
+pub fn test_steadiness(ledger: &mut Ledger, failing: &Point, rerun: &[Point], spare: usize) -> Searching<()> {
+    let planned =
+        ledger.repeat() * rerun.iter().filter(|point| ledger.seen(point) == Some(SameFailure)).count();
+    for _ in planned.max(1)..STEADY_REPEATS + spare {
+        if !ledger.is_flaky() {
+            ledger.run(std::slice::from_ref(failing))?;
+        }
+    }
+    Ok(())
 }
 
 /// `rerun` lists the points to run again in any case; the rest run only if the failure is flaky.
@@ -42,9 +60,11 @@ pub fn confirm(
     let mut confidence = None;
     if ledger.is_flaky() {
         for point in fails {
-            for _ in 0..MOST_REPEATS / 2 {
-                let (shown, hidden) = rate_sample(ledger);
-                if shown + hidden >= RATE_SAMPLE && shown > 0 && ledger.count_fresh(point, SameFailure) > 0 {
+            for run in 0..MOST_REPEATS {
+                let has_shown = ledger.count_fresh(point, SameFailure) > 0;
+                let is_enough =
+                    if has_shown { rate_sample(ledger).0 >= RATE_SAMPLE } else { run >= RUNS_TO_SHOW };
+                if is_enough {
                     break;
                 }
                 ledger.run(std::slice::from_ref(point))?;
@@ -59,15 +79,18 @@ pub fn confirm(
                 passes.iter().filter(|at| doubt(ledger, at) > allowed).cloned().collect();
             ledger.run(&doubtful)?;
             if is_refuted(ledger) {
+                ledger.distrust_passes();
                 return Ok(Confirmation::Refuted);
             }
         }
         confidence = Some((1.0 - passes.iter().map(|point| doubt(ledger, point)).sum::<f64>()).max(0.0));
     }
-    let confirmed = rerun.iter().zip(before).all(|(point, before)| {
-        let now = as_expected(ledger, point);
-        now > before || (now > 0 && ledger.is_flaky() && fails.contains(point))
-    });
+    let is_sure = confidence.is_none_or(|reached| reached >= ledger.options.confidence);
+    let confirmed = is_sure
+        && rerun.iter().zip(before).all(|(point, before)| {
+            let now = as_expected(ledger, point);
+            now > before || (now > 0 && ledger.is_flaky() && fails.contains(point))
+        });
     Ok(Confirmation::Stands { confirmed, confidence })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::binary_search::boundary;
-use super::confirm::{Confirmation, confirm};
+use super::confirm::{Confirmation, confirm, test_steadiness};
 use super::find_pass::{any_pass, first_pass, single_changes, stored_passes};
 use super::ledger::{Ledger, Searching, Stop};
 use super::oracle::{BadEnd, Options, Oracle, Report};
@@ -78,6 +78,7 @@ impl FixSearch<'_, '_> {
             let stale = fails.iter().filter(|bad| self.ledger.count_fresh(bad, SameFailure) == 0);
             let rerun: Vec<Point> = passes.iter().chain(stale).cloned().collect();
             let (confirmed, confidence) = match minimised
+                .and_then(|()| test_steadiness(self.ledger, &fails[0], &rerun, 0))
                 .and_then(|()| confirm(self.ledger, &fails, &passes, &rerun))
             {
                 Ok(Confirmation::Stands { confirmed, confidence }) => (confirmed, confidence),

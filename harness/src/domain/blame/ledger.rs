@@ -4,10 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::anyhow;
 
-use super::oracle::{BadEnd, Options, Oracle, Outcome, Report, Request, Step, Trial};
+use super::oracle::{BadEnd, Options, Oracle, Outcome, RUNS_TO_SHOW, Report, Request, Step, Trial};
 use super::space::{Point, Space};
 use crate::domain::model::StepOutcome::{self, OtherFailure, Pass, SameFailure, Untestable};
 use crate::domain::names::Signature;
+
+/// How often a point must pass while a flaky failure is narrowed down: at first, and at most. A lucky
+/// pass here only costs runs, since the answer's own passes are repeated much more.
+const FLAKY_PASSES: usize = 4;
+const MOST_FLAKY_PASSES: usize = 12;
 
 /// Why a search cannot go on.
 pub enum Stop {
@@ -30,6 +35,7 @@ pub struct Ledger<'a> {
     tried: usize,
     runs: usize,
     flaky: bool,
+    flaky_passes: usize,
 }
 
 impl<'a> Ledger<'a> {
@@ -40,7 +46,19 @@ impl<'a> Ledger<'a> {
         }
         let signature = options.signature.clone();
         let (steps, used) = Default::default();
-        Ledger { space, options, oracle, signature, trials, steps, used, tried: 0, runs: 0, flaky: false }
+        Ledger {
+            space,
+            options,
+            oracle,
+            signature,
+            trials,
+            steps,
+            used,
+            tried: 0,
+            runs: 0,
+            flaky: options.flaky,
+            flaky_passes: FLAKY_PASSES,
+        }
     }
 
     /// Ends the search. `out_of_runs` is the finding if it stopped at `Options::max_runs`.
@@ -85,6 +103,11 @@ impl<'a> Ledger<'a> {
 
     pub fn is_flaky(&self) -> bool {
         self.flaky
+    }
+
+    /// Asks more of every pass from now on, because one was luck.
+    pub fn distrust_passes(&mut self) {
+        self.flaky_passes = (self.flaky_passes + 2).min(MOST_FLAKY_PASSES);
     }
 
     pub fn tried(&self) -> usize {
@@ -135,7 +158,7 @@ impl<'a> Ledger<'a> {
             return (!self.space.allows(point)).then_some(Untestable);
         }
         let count = |outcome| self.count(point, outcome);
-        let enough = self.repeat().max(if self.flaky { 2 } else { 1 });
+        let enough = self.repeat().max(if self.flaky { self.flaky_passes } else { 1 });
         [SameFailure, OtherFailure]
             .into_iter()
             .find(|&failure| count(failure) > 0)
@@ -206,16 +229,15 @@ impl<'a> Ledger<'a> {
         let point = [bad.to_vec()];
         self.judge(bad)?;
         // The caller saw it fail, so a pass is doubted for a while.
-        for _ in 1..2 * self.repeat() {
-            if self.seen(bad) == Some(Pass) {
-                self.run(&point)?;
-            }
+        let patience = RUNS_TO_SHOW.max(2 * self.repeat());
+        while self.seen(bad) == Some(Pass) && self.trials(bad).len() < patience {
+            self.run(&point)?;
         }
         let Some(failure) = self.failure(bad).cloned() else {
             return Ok(Some(if self.count(bad, Pass) > 0 { BadEnd::Passes } else { BadEnd::Untestable }));
         };
         self.signature.get_or_insert(failure.clone());
-        self.flaky = self.trials.keys().any(|point| self.disagrees(point));
+        self.flaky = self.options.flaky || self.trials.keys().any(|point| self.disagrees(point));
         while !self.flaky && self.trials(bad).len() < self.repeat() {
             self.run(&point)?;
         }

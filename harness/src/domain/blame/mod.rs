@@ -46,9 +46,11 @@ mod tests;
 #[allow(unused_imports)]
 pub use self::{
     bisect::{Answer, Finding, bisect},
-    causes::{ABSENT, AxisValues, Cause, Caveat, Counts, Extent, When, causes},
+    causes::{ABSENT, AxisValues, Cause, Caveat, Counts, Extent, When, causes_beside},
     fix::{Change, Cure, Remedy, fix},
-    oracle::{BadEnd, Options, Oracle, Outcome, Report, Request, Step, Trial},
+    oracle::{BadEnd, Options, Oracle, Outcome, RUNS_TO_SHOW, Report, Request, Step, Trial},
     pin::{Companion, Edge},
     space::{Axis, Exclusion, Point, Space},
 };
+#[cfg(feature = "internals")]
+pub use causes::causes;

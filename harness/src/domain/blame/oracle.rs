@@ -62,11 +62,17 @@ pub struct Options {
     pub max_runs: usize,
     /// The confidence to reach once repeats have disagreed.
     pub confidence: f64,
+    /// Whether the failure is known to come and go, before any repeats of this search disagree.
+    pub flaky: bool,
 }
+
+/// How often a point that is said to fail must pass before that is believed. A failure that shows
+/// one time in five hides for so long about once in a hundred searches.
+pub const RUNS_TO_SHOW: usize = 20;
 
 impl Default for Options {
     fn default() -> Options {
-        Options { repeat: 1, signature: None, budget: 40, max_runs: 500, confidence: 0.98 }
+        Options { repeat: 1, signature: None, budget: 40, max_runs: 1000, confidence: 0.995, flaky: false }
     }
 }
 

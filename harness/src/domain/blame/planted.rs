@@ -276,6 +276,8 @@ pub struct Score {
     pub avoidably: usize,
     pub unanswered: usize,
     pub wrong: usize,
+    /// Those of the wrong answers that were called confirmed.
+    pub wrongly_confirmed: usize,
     pub mean_runs: f64,
 }
 
@@ -283,7 +285,9 @@ pub fn score(cases: u64, options: &Options, case: impl Fn(u64) -> Case) -> Score
     let mut score = Score::default();
     for seed in 0..cases {
         let mut case = case(seed);
-        let (grade, _, runs) = case.solve(options);
+        let (grade, finding, runs) = case.solve(options);
+        let is_confirmed = matches!(finding, Finding::Found(Answer { confirmed: true, .. }));
+        score.wrongly_confirmed += usize::from(grade == Grade::Wrong && is_confirmed);
         score.avoidably += usize::from(grade == Grade::Hedged && case.is_decidable());
         *match grade {
             Grade::Exact => &mut score.exact,
@@ -296,14 +300,25 @@ pub fn score(cases: u64, options: &Options, case: impl Fn(u64) -> Case) -> Score
     score
 }
 
-/// The target for the mean runs to find `culprits` of 32 variables: 1.5 x (log2 C(32, k) + 4).
+/// The target for the mean runs to find `culprits` of 32 variables: 1.5 x (log2 C(32, k) + 4),
+/// and two more to see that the failure is steady.
 pub fn run_target(culprits: usize) -> f64 {
-    1.5 * ((0..culprits).map(|taken| ((32 - taken) as f64 / (taken + 1) as f64).log2()).sum::<f64>() + 4.0)
+    2.0 + 1.5
+        * ((0..culprits).map(|taken| ((32 - taken) as f64 / (taken + 1) as f64).log2()).sum::<f64>() + 4.0)
 }
 
 /// A case of `Case::mixed` whose failure shows half the time.
 pub fn flaky_case(seed: u64) -> Case {
     let mut case = Case::mixed(seed, false);
     case.world.percent = 50;
+    case
+}
+
+/// A case of `Case::mixed` whose failure shows `percent` times in 100. If `is_stored`, the search starts
+/// from a result that showed it, as after a run.
+pub fn rare_case(seed: u64, percent: usize, is_stored: bool) -> Case {
+    let mut case = Case::mixed(seed, false);
+    case.world.percent = percent;
+    case.world.known.extend(is_stored.then(|| (case.bad.clone(), fail(SOUGHT))));
     case
 }

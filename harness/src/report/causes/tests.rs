@@ -1,5 +1,6 @@
 use super::*;
 use crate::domain::blame::causes::tests::{cell, fails_if, product, two_variables, variable, versions};
+use crate::domain::model::CellResult;
 use crate::domain::model::Evidence;
 
 fn only(axes: &[AxisInfo], cells: &[CellResult]) -> Cause {

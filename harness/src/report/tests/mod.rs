@@ -91,7 +91,7 @@ fn hostile() -> RunRecord {
 }
 
 fn with_report<T>(record: &RunRecord, look: impl FnOnce(&Report) -> T) -> T {
-    look(&Report::new(record, &causes::causes(&record.run.axes, &record.cells), &Rules::builtin()))
+    look(&Report::new(record, &causes::of_run(record), &Rules::builtin()))
 }
 
 #[track_caller]

@@ -9,7 +9,7 @@ fn results_read_back_as_the_record() {
         assert_eq!(site.results(), record);
         let json: serde_json::Value = serde_json::from_str(&site.read("results.json")).unwrap();
         assert_eq!(json["schema"], RESULTS_SCHEMA);
-        assert_eq!(json["causes"], serde_json::json!(causes::causes(&record.run.axes, &record.cells)));
+        assert_eq!(json["causes"], serde_json::json!(causes::of_run(&record)));
         for cell in record.cells.iter().filter(|cell| cell.log.is_some()) {
             assert_eq!(site.read(cell.log.as_ref().unwrap()), log(cell));
         }
@@ -87,9 +87,7 @@ fn the_feed_and_badges_give_each_answer() {
 
 #[test]
 fn the_reply_has_the_table_the_cause_the_cure_and_its_limits() {
-    let reply_to = |record: &RunRecord| {
-        reply(record, &causes::causes(&record.run.axes, &record.cells), &Rules::builtin())
-    };
+    let reply_to = |record: &RunRecord| reply(record, &causes::of_run(record), &Rules::builtin());
     let parts = [
         "| QD_ARCH | quadrants 1.1.0 | quadrants 1.3.0 | quadrants 1.3.1 | quadrants 1.3.3 |\n| --- |",
         "| cpu | **✕ crash** | **✕ crash** | ✓ pass on CPU | ✓ pass on CPU |\n",
@@ -136,7 +134,7 @@ fn hostile_text_is_inert_in_markdown_and_the_terminal() {
         assert_eq!(fence, None);
         assert_has(&markdown, &["&lt;img src=x"]);
     }
-    let summary = terminal_summary(&record, &causes::causes(&record.run.axes, &record.cells));
+    let summary = terminal_summary(&record, &causes::of_run(&record));
     assert!(
         summary
             .lines()
@@ -187,7 +185,7 @@ fn the_terminal_summary_groups_reasons() {
         .for_each(|cell| not_judged(cell, Verdict::Error, "no engine answered"));
     record.cells[0].unexpected_pass = Some("a known fault".into());
     record.run.finished = None;
-    let causes = causes::causes(&record.run.axes, &record.cells);
+    let causes = causes::of_run(&record);
     let expected = [
         "8 results: 2 crash, 4 pass on CPU, 2 harness error",
         &format!("cause: {}; affects 2 cells", causes[0].summary),

@@ -31,8 +31,8 @@ pub fn fix(searcher: &Searcher, bad: &[usize], workarounds: &Workarounds) -> Res
     let mut trials = Trials::new(searcher, cells);
     let mut failure = trials.start(&ends)?;
     // Which workarounds apply depends on the failure, and a flaky one may need more runs to show.
-    for _ in 1..2 * searcher.repeat {
-        if failure.verdict == crate::domain::model::Verdict::Pass && searcher.repeat > 1 {
+    for _ in 1..blame::RUNS_TO_SHOW.max(2 * searcher.repeat) {
+        if failure.is_good() {
             trials.run_afresh(&ends[0])?;
             trials.make_known(&ends[0]);
             failure = trials.start(&ends)?;

@@ -13,8 +13,6 @@ use crate::workflow::runner::{Request, Runner};
 
 /// Past this, more GPUs add runs and save hardly a batch.
 const MAX_WIDTH: usize = 8;
-/// With fewer repeats, a failure that shows half the time is too often missed.
-const FLAKY_REPEAT: usize = 3;
 /// How many stored passes are checked before the search looks for a new one.
 const STORED_PASSES: usize = 3;
 
@@ -138,11 +136,13 @@ impl<'a> Trials<'a> {
     }
 
     pub fn options(&self) -> Options {
-        let least = if self.failure.verdict == Verdict::Flaky { FLAKY_REPEAT } else { 1 };
-        let repeat = self.searcher.repeat.max(least);
+        // A store that cannot be read stops the search at its first step.
+        let was_flaky = self.searcher.runner.store.was_flaky(&self.failure).unwrap_or(true);
+        let repeat = self.searcher.repeat.max(1);
         let defaults = Options::default();
         Options {
             repeat,
+            flaky: was_flaky || self.failure.verdict == Verdict::Flaky,
             signature: self.failure.signature.clone(),
             max_runs: defaults.max_runs * repeat,
             ..defaults

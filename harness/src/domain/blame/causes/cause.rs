@@ -56,6 +56,10 @@ pub struct AxisValues {
     pub axis: Arc<AxisInfo>,
     /// Positions on the axis, in ascending order.
     pub values: Vec<usize>,
+    /// Each of `latest` and `pinned` that stood for one of them, with that one.
+    pub aliases: Vec<(String, usize)>,
+    /// Whether a cell also has one of them under its own name.
+    pub is_named: bool,
 }
 
 /// Which of the cells that meet the conditions fail.
@@ -93,6 +97,10 @@ pub struct Tally {
 pub enum Caveat {
     DependsOnHost,
     MayBeFlaky,
+    /// A search saw it come and go. If `is_explained`, the condition is on that search's culprits.
+    Flaky {
+        is_explained: bool,
+    },
     NoShortCondition,
     NoCellPassed,
     /// The condition only tells this failure from other failures.

@@ -1,6 +1,7 @@
 //! Explains the failures of a finished run: one cause for each signature.
 
 mod cause;
+pub mod releases;
 mod rows;
 mod separate;
 mod table;
@@ -15,7 +16,7 @@ pub use self::cause::{Alternative, AxisValues, Cause, Caveat, Counts, Extent, Ta
 use self::rows::Rows;
 use self::separate::{Condition, Separation, Separator, Term, matching, matching_but};
 use self::table::Table;
-use crate::domain::model::{AxisInfo, CellResult, Verdict};
+use crate::domain::model::{AxisInfo, CellResult, Search, Verdict};
 use crate::domain::names::AxisName;
 
 /// Stands in a condition for the value of a cell that lacks the axis.
@@ -27,9 +28,16 @@ const EFFORT: usize = 60_000_000;
 /// The most set operations that one signature may take.
 const EFFORT_FOR_ONE: usize = 200_000;
 
-/// For each signature, the smallest condition that separates its failures from the passes.
-/// The cause with the most cells is first.
+/// The causes of a run that has no searches.
+#[cfg(any(test, feature = "internals"))]
 pub fn causes(axes: &[AxisInfo], cells: &[CellResult]) -> Vec<Cause> {
+    causes_beside(axes, cells, &[])
+}
+
+/// For each signature, the smallest condition that separates its failures from the passes. Where one
+/// of the `searches` found a failure flaky, single passes clear nothing, and the cause takes its axes
+/// from that search. The cause with the most cells is first.
+pub fn causes_beside(axes: &[AxisInfo], cells: &[CellResult], searches: &[Search]) -> Vec<Cause> {
     let mut signatures: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     // A bug report is hearsay, and its cell only the nearest to what was run.
     for (row, cell) in
@@ -50,7 +58,10 @@ pub fn causes(axes: &[AxisInfo], cells: &[CellResult]) -> Vec<Cause> {
     let axes: Vec<_> = table.columns.iter().map(|column| Arc::new(column.axis.clone())).collect();
     let explain = |(rank, (signature, rows)): (usize, (&str, Vec<usize>))| {
         let effort = even_share + if rank < 10 { operations / 10 } else { 0 };
-        Fault::new(&table, table.rows(rows)).explain(signature, &axes, effort.min(EFFORT_FOR_ONE))
+        let found_flaky =
+            |search: &&Search| search.confidence.is_some() && search.signature.as_deref() == Some(signature);
+        let flaky = searches.iter().filter(found_flaky).max_by_key(|search| !search.culprits.is_empty());
+        Fault::new(&table, table.rows(rows)).explain(signature, &axes, effort.min(EFFORT_FOR_ONE), flaky)
     };
     let mut causes: Vec<Cause> = signatures.into_iter().enumerate().map(explain).collect();
     causes.sort_by_key(|cause| Reverse(cause.cells.len()));
@@ -73,10 +84,10 @@ impl<'t> Fault<'t> {
         let twins = table.twins(&failures);
         let passing_twins = twins.and(&table.passes);
         let host = |row: usize| table.cells[row].host.as_deref();
-        let failed: HashSet<_> = failures.iter().map(|row| (&table.cells[row].axes, host(row))).collect();
+        let failed: HashSet<_> = failures.iter().map(|row| (table.group_of[row], host(row))).collect();
         let mut spared_hosts: BTreeSet<&str> = passing_twins
             .iter()
-            .filter(|&row| !failed.contains(&(&table.cells[row].axes, host(row))))
+            .filter(|&row| !failed.contains(&(table.group_of[row], host(row))))
             .filter_map(host)
             .collect();
         let depends_on_host = !spared_hosts.is_empty();
@@ -95,10 +106,21 @@ impl<'t> Fault<'t> {
         Fault { table, failures, passing_twins, depends_on_host, contrast }
     }
 
-    fn explain(&self, signature: &str, axes: &[Arc<AxisInfo>], effort: usize) -> Cause {
+    fn explain(
+        &self,
+        signature: &str,
+        axes: &[Arc<AxisInfo>],
+        effort: usize,
+        flaky: Option<&Search>,
+    ) -> Cause {
         let table = self.table;
-        let found =
-            Separator { table, failures: &self.failures, contrast: &self.contrast, effort }.separate();
+        let separator = Separator { table, failures: &self.failures, contrast: &self.contrast, effort };
+        let blamed =
+            flaky.filter(|search| !search.culprits.is_empty()).map(|search| self.columns_blamed_by(search));
+        let found = match &blamed {
+            Some(columns) => separator.confined_to(columns),
+            None => separator.separate(),
+        };
         let cells: Vec<&CellResult> = self.failures.iter().map(|row| &table.cells[row]).collect();
         let verdict = commonest(cells.iter().map(|cell| cell.verdict)).unwrap_or(Verdict::Fail);
         let stage = shared(cells.iter().map(|cell| cell.stage.as_deref()));
@@ -111,10 +133,22 @@ impl<'t> Fault<'t> {
             let term = |term: &Term| AxisValues {
                 axis: Arc::clone(&axes[term.column]),
                 values: term.values.iter().copied().collect(),
+                aliases: (table.columns[term.column].aliases.iter())
+                    .flat_map(|(label, meant)| {
+                        meant.intersection(&term.values).map(|&value| (label.clone(), value))
+                    })
+                    .collect(),
+                is_named: !table.columns[term.column].named.is_disjoint(&term.values),
             };
             condition.iter().map(term).collect()
         };
         let alternative = |tie: &Condition| Alternative { when: self.when(tie), condition: terms(tie) };
+        let (mut extent, mut caveats) = (self.extent(has_condition, &inside), self.caveats(&found, &inside));
+        if flaky.is_some() {
+            extent = Extent::SomeRuns;
+            caveats.retain(|caveat| !matches!(caveat, Caveat::MayBeFlaky | Caveat::NoShortCondition));
+            caveats.insert(0, Caveat::Flaky { is_explained: blamed.is_some() && has_condition });
+        }
         let mut seen = HashSet::new();
         Cause {
             when: self.when(&found.conditions[0]),
@@ -127,7 +161,7 @@ impl<'t> Fault<'t> {
             stage: stage.map(Into::into),
             signal: shared(cells.iter().map(|cell| cell.signal.as_deref())).map(Into::into),
             conditions: found.conditions.iter().filter(|_| has_condition).map(terms).collect(),
-            extent: self.extent(has_condition, &inside),
+            extent,
             depends_on_host: self.depends_on_host,
             alternatives_found: found.ties.len(),
             exhaustive: found.exhaustive,
@@ -139,10 +173,16 @@ impl<'t> Fault<'t> {
             cells: cells.iter().map(|cell| &cell.id).filter(|id| seen.insert(*id)).cloned().collect(),
             or_when: found.conditions[1..].iter().map(|condition| self.when(condition)).collect(),
             alternatives: found.ties.iter().take(ALTERNATIVES_LISTED).map(alternative).collect(),
-            caveats: self.caveats(&found, &inside),
+            caveats,
             expected: cells.iter().all(|cell| cell.expected.is_some()),
             simulated: self.is_simulated(),
         }
+    }
+
+    /// A culprit such as a dependency is no axis of the matrix, and has no column.
+    fn columns_blamed_by(&self, search: &Search) -> BTreeSet<usize> {
+        let column = |name: &AxisName| self.table.columns.iter().position(|column| column.axis.name == *name);
+        search.culprits.iter().filter_map(|culprit| column(&culprit.axis)).collect()
     }
 
     fn is_simulated(&self) -> bool {
@@ -151,8 +191,8 @@ impl<'t> Fault<'t> {
 
     fn when(&self, condition: &[Term]) -> When {
         let entry = |term: &Term| {
-            let axis = &self.table.columns[term.column].axis;
-            (axis.name.clone(), term.values.iter().map(|&value| axis.values[value].clone()).collect())
+            let column = &self.table.columns[term.column];
+            (column.axis.name.clone(), column.labels(&term.values))
         };
         condition.iter().map(entry).collect()
     }

@@ -103,6 +103,15 @@ impl<'t> Separator<'t> {
         terms.filter(|term| !self.contrast.is_within(&term.rows)).collect()
     }
 
+    /// Where the failures lie on just these axes, whatever passes there too.
+    pub fn confined_to(&self, columns: &BTreeSet<usize>) -> Separation<'t> {
+        let values = |column: usize| {
+            self.failures.iter().map(|row| self.table.columns[column].value_of[row]).collect()
+        };
+        let condition = columns.iter().map(|&column| self.term(column, values(column))).collect();
+        Separation { conditions: vec![condition], ties: Vec::new(), exhaustive: true }
+    }
+
     fn term(&self, column: usize, values: BTreeSet<usize>) -> Term<'t> {
         let mut sets = values.iter().map(|&value| &self.table.columns[column].rows_of[value]);
         let mut rows = Cow::Borrowed(sets.next().expect("a term comes from at least one result"));

@@ -1,9 +1,9 @@
 //! The results of a run, indexed by axis value and by verdict.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::ABSENT;
 use super::rows::Rows;
+use super::{ABSENT, releases};
 use crate::domain::model::{AxisInfo, AxisKind, CellResult, Verdict};
 use crate::domain::names::AxisName;
 
@@ -14,6 +14,23 @@ pub struct Column {
     pub value_of: Vec<usize>,
     /// Each value's results.
     pub rows_of: Vec<Rows>,
+    /// Each label that stood for another value, as `latest` does, with all the values that it had.
+    pub aliases: BTreeMap<String, BTreeSet<usize>>,
+    /// The values that some result has under their own name.
+    pub named: BTreeSet<usize>,
+}
+
+impl Column {
+    /// The labels that pick out these values among the cells. A release that only a label with
+    /// other releases too has named goes by its version.
+    pub fn labels(&self, values: &BTreeSet<usize>) -> Vec<String> {
+        let within = || self.aliases.iter().filter(|(_, meant)| meant.is_subset(values));
+        let needs_name =
+            |value: &&usize| self.named.contains(value) || !within().any(|(_, meant)| meant.contains(value));
+        let own = values.iter().filter(needs_name).map(|&value| &self.axis.values[value]);
+        let mut seen = BTreeSet::new();
+        own.chain(within().map(|(label, _)| label)).filter(|label| seen.insert(*label)).cloned().collect()
+    }
 }
 
 pub struct Table<'a> {
@@ -26,7 +43,7 @@ pub struct Table<'a> {
     pub unopened: Rows,
     pub simulated: Rows,
     /// Results with equal values on every axis share a group.
-    group_of: Vec<usize>,
+    pub group_of: Vec<usize>,
     groups: Vec<Vec<usize>>,
 }
 
@@ -89,19 +106,24 @@ fn columns(axes: &[AxisInfo], cells: &[CellResult]) -> Vec<Column> {
 
 fn column(mut axis: AxisInfo, cells: &[CellResult]) -> Column {
     axis.ordered = axis.ordered.min(axis.values.len());
+    let values = releases::values(&mut axis, cells);
     let listed = axis.values.clone();
     let mut numbers: HashMap<&str, usize> = listed.iter().map(String::as_str).zip(0..).collect();
     let mut value_of = Vec::with_capacity(cells.len());
-    for cell in cells {
-        let label = cell.axes.get(&axis.name).map_or(ABSENT, String::as_str);
+    for label in values {
         value_of.push(*numbers.entry(label).or_insert_with(|| {
             axis.values.push(label.to_owned());
             axis.values.len() - 1
         }));
     }
     let mut rows_of = vec![Rows::none(cells.len()); axis.values.len()];
+    let (mut aliases, mut named) = (BTreeMap::<String, BTreeSet<usize>>::new(), BTreeSet::new());
     for (row, &value) in value_of.iter().enumerate() {
+        match cells[row].axes.get(&axis.name).map_or(ABSENT, String::as_str) {
+            label if label == axis.values[value] => named.insert(value),
+            alias => aliases.entry(alias.to_owned()).or_default().insert(value),
+        };
         rows_of[value].insert(row);
     }
-    Column { axis, value_of, rows_of }
+    Column { axis, value_of, rows_of, aliases, named }
 }

@@ -32,12 +32,12 @@ fn edges(report: &Report<Finding>) -> Vec<[usize; 3]> {
 const BOTH: [[usize; 3]; 2] = [[0, 14, 13], [1, 0, 1]];
 
 #[test]
-fn names_the_release_and_the_variable_within_twelve_runs() {
+fn names_the_release_and_the_variable_within_fourteen_runs() {
     for release in 0..=13 {
         for good in [Some(&[16, 0][..]), None] {
             let report = search(&mut quadrants(), good, &[release, 1]);
             assert_eq!(edges(&report), BOTH);
-            assert!(report.runs <= 12, "{} runs", report.runs);
+            assert!(report.runs <= 14, "{} runs", report.runs);
             assert!(answer(&report).confirmed && answer(&report).confidence.is_none());
             assert_eq!(report.steps.len(), report.runs);
         }
@@ -51,7 +51,7 @@ fn a_stored_pass_on_one_axis_does_not_hide_the_other() {
         let mut world = World { known: vec![(stored.clone(), Outcome::Pass)], ..quadrants() };
         let report = search(&mut world, None, &[3, 1]);
         assert_eq!((edges(&report), &answer(&report).good), (BOTH.to_vec(), &stored));
-        assert!(report.runs <= 12, "{} runs", report.runs);
+        assert!(report.runs <= 14, "{} runs", report.runs);
     }
     assert_eq!(edges(&search(&mut quadrants(), Some(&[3, 0]), &[3, 1])), [[1, 0, 1]]);
 }
@@ -89,7 +89,7 @@ fn searches_a_space_too_large_to_list() {
     let mut world = World::new(vec![Axis::ordered(1000); 120], vec![(fault, fail(SOUGHT))]);
     let report = search(&mut world, Some(&[0; 120]), &[999; 120]);
     assert_eq!(edges(&report), [[17, 699, 700], [80, 122, 123]]);
-    assert!(report.runs <= 42 && report.candidates.is_finite(), "{} runs", report.runs);
+    assert!(report.runs <= 44 && report.candidates.is_finite(), "{} runs", report.runs);
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn axes_that_must_move_together_are_searched_and_reported_together() {
     let report = search(&mut world, Some(&[0, 0]), &[15, 15]);
     assert_eq!(edges(&report), [[0, 10, 11], [1, 10, 11]]);
     assert_eq!(answer(&report).culprits[0].together_with, [1]);
-    assert_eq!(report.runs, 8);
+    assert_eq!(report.runs, 10);
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn resumes_without_repeating_a_run() {
         assert_eq!(error.unwrap_err().to_string(), "interrupted");
         let resumed = search(&mut World { known: first.history, ..quadrants() }, Some(&[16, 0]), &[0, 1]);
         assert_eq!(resumed.finding, whole.finding);
-        assert_eq!(resumed.runs, (whole.runs - patience).max(3));
+        assert_eq!(resumed.runs, (whole.runs - patience).max(5));
     }
 }
 
@@ -155,7 +155,7 @@ fn a_stored_result_is_never_the_last_word() {
 fn idle_gpus_cut_the_number_of_batches() {
     let mut world = World { width: 4, ..releases() };
     assert_eq!(edges(&search(&mut world, Some(&[0]), &[39])), [[0, 19, 20]]);
-    assert!(world.batches <= 5, "{} batches", world.batches);
+    assert!(world.batches <= 7, "{} batches", world.batches);
 }
 
 #[test]

@@ -25,10 +25,10 @@ fn cure(world: &mut World, workarounds: &[Vec<Change>], options: &Options) -> (C
 }
 
 #[test]
-fn the_first_workaround_takes_three_runs() {
+fn the_first_workaround_takes_five_runs() {
     let (cure, runs) =
         cure(&mut world(vec![(at(&[(0, 1)]), Outcome::Pass)]), &workarounds(), &Options::default());
-    assert_eq!((cure.changes, cure.workarounds, runs), (vec![(0, 1)], vec![0], 3));
+    assert_eq!((cure.changes, cure.workarounds, runs), (vec![(0, 1)], vec![0], 5));
     assert!(cure.minimal && cure.confirmed);
 }
 
@@ -47,7 +47,7 @@ fn finds_three_variables_that_only_cure_together() {
             let budget = if workarounds.is_empty() { 128 } else { 20 };
             let (cure, runs) = cure(&mut world, &workarounds, &Options { budget, ..Options::default() });
             assert_eq!(cure.changes, needed);
-            assert!(workarounds.is_empty() || runs <= 27, "{runs} runs");
+            assert!(workarounds.is_empty() || runs <= 29, "{runs} runs");
         }
     }
 }
@@ -68,7 +68,7 @@ fn falls_back_on_the_nearest_release_that_passes() {
     let fault = vec![(0, (0..=13).collect())];
     let mut world = World::new(vec![Axis::ordered(17), Axis::unordered(2)], vec![(fault, fail(SOUGHT))]);
     let (cure, runs) = cure(&mut world, &[vec![(1, 1)]], &Options::default());
-    assert_eq!((cure.changes, cure.workarounds, runs), (vec![(0, 14)], vec![], 8));
+    assert_eq!((cure.changes, cure.workarounds, runs), (vec![(0, 14)], vec![], 10));
 }
 
 #[test]
@@ -91,6 +91,19 @@ fn a_lucky_pass_is_not_a_cure() {
         let mut world = world(vec![(at(&[(4, 1)]), Outcome::Pass)]);
         (world.percent, world.random.0) = (50, seed);
         let report = fix(&world.space.clone(), &[0; 6], &workarounds(), &options, &mut world).unwrap();
+        matches!(report.finding, Remedy::Found(cure) if cure.changes == [(4, 1)])
+    };
+    let right = (0..200).filter(is_right).count();
+    assert!(right >= 190, "{right} of 200");
+}
+
+#[test]
+fn a_failure_that_shows_one_time_in_four_is_cured_with_no_flag() {
+    let is_right = |&seed: &u64| {
+        let mut world = world(vec![(at(&[(4, 1)]), Outcome::Pass)]);
+        (world.percent, world.random.0) = (25, seed);
+        let report =
+            fix(&world.space.clone(), &[0; 6], &workarounds(), &Options::default(), &mut world).unwrap();
         matches!(report.finding, Remedy::Found(cure) if cure.changes == [(4, 1)])
     };
     let right = (0..200).filter(is_right).count();

@@ -129,6 +129,23 @@ fn without_repeats_a_disagreement_turns_the_search_tolerant() {
 }
 
 #[test]
+#[allow(clippy::print_stdout)]
+fn a_rare_failure_is_found_with_no_flag_and_hardly_ever_confirmed_wrongly() {
+    for (percent, is_stored) in [(25, false), (25, true), (20, false), (20, true)] {
+        let score = score(500, &Options::default(), |seed| rare_case(seed, percent, is_stored));
+        println!("{percent}%, stored {is_stored}: {score:?}");
+        assert!(score.exact >= 450 && score.wrongly_confirmed < 5, "{score:?}");
+    }
+}
+
+#[test]
+fn a_failure_with_a_flaky_history_is_never_taken_as_steady() {
+    let options = Options { flaky: true, ..Options::default() };
+    let (grade, finding, _) = Case::mixed(1, false).solve(&options);
+    assert!(grade == Grade::Exact && matches!(finding, Finding::Found(Answer { confidence: Some(_), .. })));
+}
+
+#[test]
 fn every_cure_passes_and_has_no_needless_change() {
     for seed in 0..500 {
         let Case { mut world, bad, .. } = Case::mixed(seed, true);
