@@ -11,9 +11,9 @@ use crate::domain::model::StepOutcome::{Pass, SameFailure};
 /// How often the failure must show again, without once hiding, to count as steady.
 const STEADY_REPEATS: usize = 3;
 /// How many sightings the rate of a flaky failure is estimated from, at least.
-const RATE_SAMPLE: usize = 5;
+const RATE_SAMPLE: usize = 8;
 /// The most runs of one point in pursuit of confidence.
-const MOST_REPEATS: usize = 60;
+const MOST_REPEATS: usize = 80;
 
 pub enum Confirmation {
     /// `confirmed` is false if a rerun was untestable or ended in another failure, or if a flaky failure

@@ -72,7 +72,7 @@ pub const RUNS_TO_SHOW: usize = 20;
 
 impl Default for Options {
     fn default() -> Options {
-        Options { repeat: 1, signature: None, budget: 40, max_runs: 1000, confidence: 0.995, flaky: false }
+        Options { repeat: 1, signature: None, budget: 40, max_runs: 1000, confidence: 0.999, flaky: false }
     }
 }
 
