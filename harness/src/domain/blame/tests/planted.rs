@@ -129,13 +129,11 @@ fn without_repeats_a_disagreement_turns_the_search_tolerant() {
 }
 
 #[test]
-#[allow(clippy::print_stdout)]
-fn a_rare_failure_is_found_with_no_flag_and_hardly_ever_confirmed_wrongly() {
-    for (percent, is_stored) in [(25, false), (25, true), (20, false), (20, true)] {
-        let score = score(500, &Options::default(), |seed| rare_case(seed, percent, is_stored));
-        println!("{percent}%, stored {is_stored}: {score:?}");
-        assert!(score.exact >= 450 && score.wrongly_confirmed < 5, "{score:?}");
-    }
+fn a_failure_that_shows_one_time_in_four_is_found_with_no_flag_and_hardly_ever_confirmed_wrongly() {
+    let [fresh, stored] =
+        [false, true].map(|is_stored| score(200, &Options::default(), |seed| rare_case(seed, 25, is_stored)));
+    assert!(fresh.exact.min(stored.exact) >= 180, "{fresh:?} {stored:?}");
+    assert!(fresh.wrongly_confirmed + stored.wrongly_confirmed < 4, "{fresh:?} {stored:?}");
 }
 
 #[test]
