@@ -85,7 +85,7 @@ fn time_causes(axes: usize, signatures: usize, planted: bool) {
                 .map(|(axis, value)| (axis.name.clone(), value.to_string()))
                 .collect(),
             verdict: if fault.is_some() { Verdict::Fail } else { Verdict::Pass },
-            signature: fault.map(|fault| fault.into()),
+            signature: fault.map(|fault| fault.to_string().into()),
             ..CellResult::default()
         }
     };
