@@ -34,7 +34,7 @@ pub struct OutputArgs {
 
 impl OutputArgs {
     pub fn options(&self) -> ReportOptions {
-        ReportOptions { out: self.out.clone(), publish: self.publish }
+        ReportOptions { out: self.out.clone(), publish: self.publish, results_only: false }
     }
 
     pub fn print(&self, report: &WrittenReport) -> Result<()> {

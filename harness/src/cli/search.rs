@@ -64,7 +64,7 @@ impl From<SearchArgs> for search::Options {
             bad: args.bad,
             repeat: args.repeat,
             resume: args.resume,
-            report: args.out.map(|out| ReportOptions { out, publish: false }),
+            report: args.out.map(|out| ReportOptions { out, publish: false, results_only: false }),
             store: args.store.store,
             engine: args.engine.into(),
         }

@@ -89,13 +89,22 @@ struct Results<'a> {
 
 /// Writes every output into `out`, in place of an earlier report's, and returns the causes.
 pub fn write(input: &Input, out: &Path) -> Result<Vec<Cause>> {
+    in_folder(out, |folder| write_files(input, out, folder))
+}
+
+/// Like `write`, but only `results.json` and the logs.
+pub fn write_results(input: &Input, out: &Path) -> Result<Vec<Cause>> {
+    in_folder(out, |folder| Ok(results_and_logs(input, folder)?.2))
+}
+
+fn in_folder(out: &Path, write: impl FnOnce(&Folder) -> Result<Vec<Cause>>) -> Result<Vec<Cause>> {
     let folder = Folder::open(out)?;
-    let written = write_files(input, out, &folder);
+    let written = write(&folder);
     let closed = folder.close(written.is_ok());
     written.and_then(|causes| closed.map(|()| causes))
 }
 
-fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>> {
+fn results_and_logs(input: &Input, folder: &Folder) -> Result<(Scrubber, RunRecord, Vec<Cause>)> {
     let scrubber = Scrubber::new(input.record, input.publish)?;
     let mut record = scrubber.record(input.record)?;
     logs::copy(&input.record.cells, &mut record.cells, input.log_root, &scrubber, folder)?;
@@ -108,6 +117,11 @@ fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>>
         )?;
         Ok(writeln!(file)?)
     })?;
+    Ok((scrubber, record, causes))
+}
+
+fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>> {
+    let (scrubber, record, causes) = results_and_logs(input, folder)?;
 
     let report = Report::new(&record, &causes, input.rules);
     folder.replace("junit.xml", |file| Ok(junit::junit(&report).serialize(file)?))?;

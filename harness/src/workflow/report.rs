@@ -16,6 +16,8 @@ pub struct ReportOptions {
     pub out: PathBuf,
     /// Leave home paths and host names out.
     pub publish: bool,
+    /// Write only what `merge` reads: `results.json` and the logs.
+    pub results_only: bool,
 }
 
 pub struct WrittenReport {
@@ -63,7 +65,8 @@ impl ReportOptions {
             log_root: store.dir(),
             publish: self.publish,
         };
-        let causes = report::write(&input, &self.out)
+        let write = if self.results_only { report::write_results } else { report::write };
+        let causes = write(&input, &self.out)
             .with_context(|| format!("cannot write the report in {}", self.out.display()))?;
         tracing::info!("wrote the report in {}", self.out.display());
         Ok(WrittenReport { folder: self.out.clone(), summary: report::terminal_summary(record, &causes) })

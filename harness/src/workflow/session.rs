@@ -57,9 +57,13 @@ impl<'a> Session<'a> {
         }
         let (rules, store) = (Arc::new(config::rules(&[])?), Store::open(store)?);
         tracing::info!("opened the store {}", store.dir().display());
-        interrupt::listen()?;
+        if world.stand_in.is_none() {
+            interrupt::listen()?;
+        }
         let secrets = world.secrets(matrix.secrets.clone());
-        let (warnings, scheduler): (_, Box<dyn Scheduler>) = if world.engine.kind == EngineKind::Slurm {
+        let (warnings, scheduler): (_, Box<dyn Scheduler>) = if let Some(stand_in) = world.stand_in {
+            (Vec::new(), stand_in.scheduler())
+        } else if world.engine.kind == EngineKind::Slurm {
             (Vec::new(), Box::new(world.engine.slurm(&secrets, world.listener)?))
         } else {
             let pool = world.pool(&secrets)?;

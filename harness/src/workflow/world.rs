@@ -10,16 +10,22 @@ use crate::domain::matrix::Lookup;
 use crate::domain::names::Target;
 use crate::domain::spec::{Index, Install};
 use crate::execution::index::{Client, HostSettings};
-use crate::execution::scheduler::{Gpus, Machine, Pool};
+use crate::execution::scheduler::{Gpus, Machine, Pool, Scheduler};
 use crate::util::secrets::Secrets;
 use crate::workflow::engine_options::{EngineKind, EngineOptions};
 use crate::workflow::events::{Event, Listener};
 use crate::workflow::hosts::Hosts;
 
+/// Takes the place of the indexes and the hosts in a simulation.
+pub trait StandIn: Lookup {
+    fn scheduler(&self) -> Box<dyn Scheduler>;
+}
+
 /// Answers a matrix's questions from the host's indexes and GPUs.
 pub struct World<'a> {
     pub engine: &'a EngineOptions,
     pub listener: &'a dyn Listener,
+    pub stand_in: Option<&'a dyn StandIn>,
     index: OnceCell<Arc<Client>>,
     /// Kept for the pool, if the matrix has asked for their targets.
     hosts: RefCell<Option<Hosts>>,
@@ -27,7 +33,7 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     pub fn new(engine: &'a EngineOptions, listener: &'a dyn Listener) -> World<'a> {
-        World { engine, listener, index: OnceCell::new(), hosts: RefCell::default() }
+        World { engine, listener, stand_in: None, index: OnceCell::new(), hosts: RefCell::default() }
     }
 
     pub fn pool(&self, secrets: &Arc<Secrets>) -> Result<Pool> {
@@ -61,6 +67,9 @@ impl Lookup for World<'_> {
         install: &Install,
         pythons: &[String],
     ) -> Result<Vec<Version>> {
+        if let Some(stand_in) = self.stand_in {
+            return stand_in.releases(package, index, install, pythons);
+        }
         let client = self.index();
         let mut indexes =
             index.map_or_else(|| client.settings.all_indexes(install), |index| vec![index.clone()]);
@@ -69,6 +78,9 @@ impl Lookup for World<'_> {
     }
 
     fn host_targets(&self) -> Result<Vec<Target>> {
+        if let Some(stand_in) = self.stand_in {
+            return stand_in.host_targets();
+        }
         if self.engine.kind == EngineKind::Slurm {
             return Ok(self.engine.slurm_site()?.gpu_targets());
         }

@@ -185,7 +185,9 @@ impl Rules {
     }
 
     pub(super) fn compiled(&self) -> &Compiled {
-        self.compiled.get_or_init(|| {
+        static OF_BUILTIN: OnceLock<Compiled> = OnceLock::new();
+        let compiled = if self.user.is_empty() { &OF_BUILTIN } else { &self.compiled };
+        compiled.get_or_init(|| {
             let (mut rules, mut sources) = (Vec::new(), Vec::new());
             for (rank, file) in self.files().enumerate() {
                 for (meaning, kind, source) in file.patterns() {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use serde::Deserialize;
 
@@ -58,6 +59,11 @@ struct Entry {
 
 impl Targets {
     pub fn builtin() -> Targets {
+        static BUILTIN: LazyLock<Targets> = LazyLock::new(Targets::parse_builtin);
+        BUILTIN.clone()
+    }
+
+    fn parse_builtin() -> Targets {
         let mut targets =
             Targets { targets: Vec::new(), generics: BTreeMap::new(), products: ProductIndex::default() };
         let file =

@@ -59,15 +59,23 @@ pub fn run(
     listener: &dyn Listener,
     show_report: impl FnOnce(&WrittenReport) -> Result<()>,
 ) -> Result<Exit> {
-    let world = World::new(&options.engine, listener);
-    let cells = options.cells.load(&options.matrix, &world)?;
+    run_in(&World::new(&options.engine, listener), options, show_report)
+}
+
+pub(super) fn run_in(
+    world: &World,
+    options: &Options,
+    show_report: impl FnOnce(&WrittenReport) -> Result<()>,
+) -> Result<Exit> {
+    let listener = world.listener;
+    let cells = options.cells.load(&options.matrix, world)?;
     let required = options.require.iter().filter_map(|pair| Requirement::new(&cells, pair).transpose());
     let required = required.collect::<Result<Vec<_>, _>>()?;
     let mut requests = cells.requests(options.repeat)?;
     requests.iter_mut().for_each(|request| request.backtrace = options.backtrace);
     let mut specs: Vec<Arc<CellSpec>> = requests.iter().map(|request| Arc::clone(&request.cell)).collect();
     options.report.check()?;
-    let session = Session::open(&options.matrix, &cells.matrix, &world, &options.store)?;
+    let session = Session::open(&options.matrix, &cells.matrix, world, &options.store)?;
 
     let (mut run, in_progress) = resume::begin_or_resume(options, &cells, &session, &mut requests)?;
     let carried = options.rerun.narrow(&session, &run, &mut requests)?;
@@ -78,12 +86,12 @@ pub fn run(
     }
     specs.extend(follow_up::try_hidden(options, &cells, &session, &mut run)?);
     if options.inspect {
-        static_evidence::add(&session, &world, &run, &requests)?;
+        static_evidence::add(&session, world, &run, &requests)?;
     }
     run.info.finished = (!interrupt::requested()).then(jiff::Timestamp::now);
     session.store.update_run(&run)?;
     if options.bisect {
-        search::after_run(&session, &cells.matrix, &world, &run, options.repeat)?;
+        search::after_run(&session, &cells.matrix, world, &run, options.repeat)?;
     }
     listener.hear(Event::AllFinished);
 
