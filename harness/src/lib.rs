@@ -33,4 +33,5 @@ pub mod internals {
         }
     }
     pub use crate::domain::plan::covering::array as covering_array;
+    pub use crate::workflow::simulation::play_histories;
 }

@@ -24,6 +24,8 @@ mod runner;
 pub mod search;
 mod session;
 pub mod shell;
+#[cfg(any(test, feature = "internals"))]
+pub mod simulation;
 pub mod slurm;
 mod stored_cell;
 mod world;
