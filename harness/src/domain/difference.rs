@@ -102,7 +102,7 @@ pub fn between(old: Circumstances, new: Circumstances) -> Vec<Move> {
         // `Host::facts` has the likeliest cause first.
         let order = Host::default().facts(&[]).map(|(name, _)| name);
         let mut of_host = differences(Input::Host, &old, &new);
-        of_host.sort_by_key(|moved| order.iter().position(|name| *name == moved.name));
+        of_host.sort_by_key(|moved| order.iter().take_while(|name| **name != moved.name).count());
         moves.extend(of_host);
     }
     let inputs = old.result.inputs.as_ref().zip(new.result.inputs.as_ref());
