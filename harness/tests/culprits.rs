@@ -254,3 +254,14 @@ fn a_cell_that_passes_during_its_search_is_flaky() {
     let diff = nights.diff();
     assert_eq!((&diff["regressions"], &diff["flaky"][0]["culprits"]), (&json!([]), &json!([])), "{diff:#}");
 }
+
+#[test]
+fn one_mishap_on_the_good_side_does_not_end_the_search() {
+    let nights = Nights::new();
+    let mishap = nights.0.path("mishap");
+    let probe =
+        format!("import os, app\nif os.path.exists({mishap:?}):\n    os.remove({mishap:?}); os.abort()");
+    nights.probe(&probe).passes().app("1.1", FAULT).0.write("mishap", "");
+    nights.blames("app", "1.1");
+    assert!(!mishap.exists());
+}

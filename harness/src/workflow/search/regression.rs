@@ -80,6 +80,8 @@ pub(super) fn between(
     let finding = if good_point == bad_point {
         run_again(&mut trials, &bad_point)?
     } else {
+        trials.retry_if_stray(&bad_point)?;
+        trials.retry_if_stray(&good_point)?;
         let (space, options) = (trials.cells.space(), trials.options());
         let report = blame::bisect(&space, Some(&good_point), &bad_point, &options, &mut trials)?;
         trials.absorb(&report);

@@ -24,6 +24,8 @@ struct Record {
     /// Whether the search is told of it at its start.
     is_known: bool,
     is_step: bool,
+    /// Another failure than the one sought, which did not happen again.
+    is_stray: bool,
 }
 
 pub struct Trials<'a> {
@@ -77,6 +79,24 @@ impl<'a> Trials<'a> {
         self.run(&[blame::Request { point: point.to_vec(), fresh: true }]).map(drop)
     }
 
+    /// Runs an end again if it failed in another way, so that one mishap does not end the search.
+    pub fn retry_if_stray(&mut self, point: &[usize]) -> Result<()> {
+        self.look_at(&[point.to_vec()])?;
+        let is_other = self.step_outcome_at(point) == StepOutcome::OtherFailure;
+        let Some(other) = self.result(point).filter(|result| is_other && result.verdict.probe_ran()) else {
+            return Ok(());
+        };
+        let signature = other.signature.clone();
+        self.run_afresh(point)?;
+        let is_gone = |again: &CellResult| again.says_something() && again.signature != signature;
+        if self.results(point).next_back().is_some_and(is_gone) {
+            for record in self.records.iter_mut().filter(|record| record.point == point) {
+                record.is_stray |= record.result.signature == signature;
+            }
+        }
+        Ok(())
+    }
+
     /// Call it after adding axes to `cells`. The points so far have the first value on each.
     pub fn widen(&mut self) {
         self.records.iter_mut().for_each(|record| record.point.resize(self.cells.axes.len(), 0));
@@ -91,6 +111,7 @@ impl<'a> Trials<'a> {
             is_new: false,
             is_known: true,
             is_step: false,
+            is_stray: false,
         });
     }
 
@@ -150,7 +171,8 @@ impl<'a> Trials<'a> {
     }
 
     pub fn results(&self, point: &[usize]) -> impl DoubleEndedIterator<Item = &CellResult> {
-        self.records.iter().filter(move |record| record.point == point).map(|record| &record.result)
+        let counts = move |record: &&Record| record.point == point && !record.is_stray;
+        self.records.iter().filter(counts).map(|record| &record.result)
     }
 
     /// The point's latest failure, or else its latest pass, or else the reason why it has neither.
@@ -220,7 +242,14 @@ impl<'a> Trials<'a> {
     fn record(&mut self, point: &Point, result: CellResult, is_new: bool) -> Outcome {
         let outcome = self.outcome(&result);
         self.note_built(point, &result);
-        self.records.push(Record { point: point.clone(), result, is_new, is_known: false, is_step: true });
+        self.records.push(Record {
+            point: point.clone(),
+            result,
+            is_new,
+            is_known: false,
+            is_step: true,
+            is_stray: false,
+        });
         outcome
     }
 

@@ -28,7 +28,7 @@ use crate::util::error::catch_panic;
 use crate::util::memo::locked;
 
 /// Of the steady faults, in percent, on their first night. A wheel whose old bytes are gone can only be
-/// suspected, and a search gives no answer if one of its two ends fails in another way, even by chance.
+/// suspected, and a fault that another hides on its first night gets no answer then.
 const LEAST_NAMED: usize = 70;
 const LEAST_NAMED_OR_SUSPECTED: usize = 78;
 
