@@ -96,9 +96,15 @@ fn the_comparison_allows_only_additions_and_rewording() {
 fn every_stored_run_gives_the_same_values_and_logs() {
     let project = upgraded();
     for name in STORED_RUNS {
-        let old = stored_run(name);
+        let mut old = stored_run(name);
         let report = format!("report --store store --run {} --out {name}-again --json", id_of(name));
-        assert_kept(&old, &project.run(&report).exits(0).json());
+        let new = project.run(&report).exits(0).json();
+        if name == "rare-merged" {
+            // Its search found the failure flaky, of which the release's cause said nothing.
+            assert!(new["causes"][0]["caveat"].as_str().unwrap().contains("flaky"));
+            old["causes"][0]["caveat"] = new["causes"][0]["caveat"].clone();
+        }
+        assert_kept(&old, &new);
         let cells = old["cells"].as_array().unwrap();
         for log in cells.iter().flat_map(|cell| [&cell["log"], &cell["debug_log"]]).filter_map(Value::as_str)
         {

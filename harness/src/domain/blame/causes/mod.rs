@@ -16,7 +16,7 @@ pub use self::cause::{Alternative, AxisValues, Cause, Caveat, Counts, Extent, Ta
 use self::rows::Rows;
 use self::separate::{Condition, Separation, Separator, Term, matching, matching_but};
 use self::table::Table;
-use crate::domain::model::{AxisInfo, CellResult, Search, Verdict};
+use crate::domain::model::{AxisInfo, CellResult, Culprit, Search, Verdict};
 use crate::domain::names::AxisName;
 
 /// Stands in a condition for the value of a cell that lacks the axis.
@@ -181,8 +181,13 @@ impl<'t> Fault<'t> {
 
     /// A culprit such as a dependency is no axis of the matrix, and has no column.
     fn columns_blamed_by(&self, search: &Search) -> BTreeSet<usize> {
-        let column = |name: &AxisName| self.table.columns.iter().position(|column| column.axis.name == *name);
-        search.culprits.iter().filter_map(|culprit| column(&culprit.axis)).collect()
+        let column = |name: &str| self.table.columns.iter().position(|column| &*column.axis.name == name);
+        // A package that is no axis shows in the table through those that pulled it in.
+        let columns = |culprit: &Culprit| match column(&culprit.axis) {
+            Some(own) => vec![own],
+            None => culprit.pulled_in_by.iter().filter_map(|name| column(name)).collect(),
+        };
+        search.culprits.iter().flat_map(columns).collect()
     }
 
     fn is_simulated(&self) -> bool {
