@@ -209,7 +209,7 @@ fn time_spent_suspended_is_no_timeout() {
     lab.await_starts(2);
     lab.open(&["1"]);
     lab.ends(run, 0);
-    assert!(lab.project.read("messages").contains("Slurm suspended the job"));
+    assert_eq!(lab.project.results().verdicts(), ["pass"]);
 }
 
 #[test]
