@@ -88,7 +88,12 @@ fn spellings(product: &str) -> Vec<String> {
         for series in [series.join(" "), without_tier.join(" ")] {
             spellings.extend([format!("ryzen {series} {model}"), format!("ryzen {series} pro {model}")]);
             if series.starts_with("ai ") && model.starts_with(is_digit) {
-                spellings.push(format!("{series} {model}"));
+                // People shuffle these long names: "395 AI MAX+", "Max+ 395", "HX370".
+                spellings.extend([format!("{series} {model}"), format!("{series} pro {model}")]);
+                if let Some(tier) = ["max", "hx"].into_iter().find(|tier| series.contains(tier)) {
+                    spellings.extend([format!("{tier} {model}"), format!("{model} ai {tier}")]);
+                    spellings.extend([format!("ryzen {model}"), format!("ryzen ai {model}")]);
+                }
             }
         }
         if model.ends_with('u') || model.ends_with("hs") {
@@ -121,6 +126,10 @@ fn is_product(text: &str, range: &Range<usize>) -> bool {
     let after = after.split('\n').next().unwrap_or_default();
     if name.ends_with(is_digit) && after.strip_prefix('.').is_some_and(|rest| rest.starts_with(is_digit)) {
         return false;
+    }
+    if name.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("max")) {
+        // Without its plus, "max 390" is a number.
+        return name.contains('+');
     }
     if !name.starts_with(is_digit) {
         return true;
@@ -173,6 +182,10 @@ mod tests {
             ("strix-halo", "gfx1151", "strix-halo"),
             ("Ryzen AI Max+ 395", "gfx1151", "Ryzen AI Max+ 395"),
             ("AMD RYZEN AI MAX+ PRO 395", "gfx1151", "RYZEN AI MAX+ PRO 395"),
+            ("my AMD 395 AI MAX+ box", "gfx1151", "395 AI MAX"),
+            ("a Max+ 395", "gfx1151", "Max+ 395"),
+            ("an HX370 laptop", "gfx1150", "HX370"),
+            ("2x MI350P", "gfx950", "MI350P"),
             ("Ryzen 5300U:", "gfx90c", "Ryzen 5300U"),
             ("显卡是RX 9070 XT显卡", "gfx1201", "RX 9070 XT"),
         ] {
@@ -189,7 +202,7 @@ mod tests {
         for text in [
             "NVIDIA GeForce GTX 780M, GeForce 840M, RTX 5090, RTX A5500, V100",
             "AMD Ryzen 5 5600XT, Ryzen 5 7600, Ryzen 9 5950X, EPYC 9070",
-            "7900 6800 780 395",
+            "7900 6800 780 395, max 390, Max_385",
             "tmpfs 780M 0 780M 0% /run",
             "680M/1.2G",
             "took 8060s for 1.780M rows and 780 m",
