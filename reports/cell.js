@@ -15,17 +15,19 @@ function startCellPanel(data) {
     if (id === shown) return;
     shown = id;
     if (id === null) return dialog.close();
-    const results = data.results.filter((result) => result.id === id).sort((a, b) => a.code - b.code);
+    const ids = cellsNamed(data, id);
+    const found = ids.length === 1 ? ids[0] : null;
+    const results = data.results.filter((result) => result.id === found).sort((a, b) => a.code - b.code);
     const articles = await Promise.all(results.map((result, at) => resultArticle(data, result, at === 0)))
       .catch((error) => element("p", { className: "caveat" }, error.message));
     if (id !== shown) return;
     const values = results[0]?.place.map((value, axis) => element("li", {},
       element("span", {}, shortName(data.axes[axis].name)), " ", shortName(data.axes[axis].values[value])));
     fill(dialog,
-      element("header", {}, element("h2", { id: "cell-title" }, `Cell ${shortName(id)}`),
+      element("header", {}, element("h2", { id: "cell-title" }, `Cell ${shortName(found ?? id)}`),
         element("button", { type: "button", onclick: () => dialog.close() }, "Close")),
       element("div", {},
-        values ? element("ul", { className: "values" }, values) : element("p", {}, "This run has no such cell."),
+        values ? element("ul", { className: "values" }, values) : noSingleCell(ids),
         results.length > 1 && element("p", {}, `${results.length} results, one below the other:`,
           results.map(({ code }) => [" ", chip(data.statuses[code])])),
         articles));
@@ -33,6 +35,19 @@ function startCellPanel(data) {
     dialog.scrollTop = 0;
     for (const log of dialog.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
   };
+}
+
+/** The cell with this id, or else every cell whose id starts with these digits. */
+function cellsNamed(data, text) {
+  if (data.results.some(({ id }) => id === text)) return [text];
+  const start = text.trim().toLowerCase();
+  return start ? [...new Set(data.results.map(({ id }) => id).filter((id) => id.startsWith(start)))] : [];
+}
+
+function noSingleCell(ids) {
+  if (ids.length === 0) return element("p", {}, "This run has no such cell.");
+  const link = (id) => [" ", element("a", { href: linkTo({ cell: [id] }) }, shortName(id))];
+  return element("p", {}, `The ids of ${ids.length} cells start with these digits:`, ids.slice(0, 50).map(link));
 }
 
 /** The history is the cell's and covers every host, so only the `first` result shows it. */
@@ -54,6 +69,7 @@ async function resultArticle(data, result, first) {
       detail.advice.source && [" ", element("a", { href: detail.advice.source, rel: "nofollow noopener" }, "Source")])),
     stageList(detail, result.side < 0),
     titled("Log", logView(detail)),
+    detail.artifacts.length > 0 && titled("Artifacts", artifactList(detail.artifacts)),
     detail.rerun && addCopyButton(element("figure", { className: "commands" },
       element("figcaption", {}, element("h4", {}, "Run it again")), element("pre", {}, detail.rerun))),
     first && detail.history.length > 0 && titled("History", historyView(data, detail.history, chunk.statuses)),
@@ -86,6 +102,12 @@ function logView({ log, excerpt, debug_log: debugLog }) {
     element("p", { className: "quiet" }, log && element("a", { href: log }, "The whole log"), log && debugLog && " · ",
       debugLog && element("a", { href: debugLog }, "The rerun with a backtrace")),
   ];
+}
+
+/** Only links: the page never loads what a probe wrote. */
+function artifactList(paths) {
+  const link = (href) => element("a", { href, rel: "noopener" }, href.split("/").slice(2).join("/"));
+  return element("ul", { className: "artifacts" }, paths.map((path) => element("li", {}, link(path))));
 }
 
 /** A mark for each result, oldest first; then the changes in words, newest first. */

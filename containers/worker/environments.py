@@ -11,6 +11,7 @@ import shutil
 import subprocess
 
 import detach
+import stacks
 from cache import Cache, lock, write_atomically
 from interpreter import distributions, editable_installs, normalise
 from uv_tool import Uv
@@ -42,6 +43,7 @@ class Environments:
                 # The oldest seals have no `rocm_setup`.
                 facts = {"rocm_setup": [], **json.load(file)}
             os.utime(seal)
+            _add_stack_hook(facts["site_packages"])
         except (OSError, ValueError):
             self.building[key] = building
             return None
@@ -110,6 +112,7 @@ class Environments:
         if protect:
             detach.protect_shared_files(path)
         site_packages = _site_packages(path)
+        _add_stack_hook(site_packages)
         check = self.uv.run([uv, "pip", "check", "--python", os.path.join(path, "bin", "python")], {}, 600)
         unmet = re.findall(
             r"The package `(.+?)` requires `(.+?)`, but `(.+?)` is installed", str(check["stderr"])
@@ -138,6 +141,12 @@ class Environments:
         for path in (self._path(key), self._path(key) + ".originals"):
             if os.path.lexists(path):
                 shutil.rmtree(path)
+
+
+def _add_stack_hook(site_packages: str) -> None:
+    hook = os.path.join(site_packages, stacks.HOOK_FILE)
+    if not os.path.exists(hook):
+        write_atomically(hook, stacks.HOOK)
 
 
 def _site_packages(path: str) -> str:

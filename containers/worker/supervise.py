@@ -10,7 +10,6 @@ from __future__ import annotations
 import binascii
 import json
 import os
-import resource
 import select
 import signal
 import sys
@@ -18,7 +17,9 @@ import time
 
 import leftovers
 import process_tree
+import stacks
 from observe import Observer
+from workspace import Workspace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Task:
         argv: list[str],
         env: dict[str, str | None],
         files: dict[str, str],
+        workspace: dict[str, Any],
         venv: str | None,
         python: str | None,
         path: list[str],
@@ -49,6 +51,7 @@ class Task:
     ) -> None:
         self.argv, self.env, self.files, self.venv, self.path = argv, env, files, venv, path
         self.python, self.seconds, self.gpu, self.scratch, self.stay = python, seconds, gpu, scratch, stay
+        self.workspace = Workspace(**workspace)
 
 
 def _read_request(*, task: dict[str, Any], end_mark: str) -> tuple[Task, str]:
@@ -97,7 +100,7 @@ def _own_first_env() -> bytes:
         return file.read()
 
 
-def _start(argv: list[str], env: dict[str, str]) -> tuple[int, str]:
+def _start(argv: list[str], env: dict[str, str], workspace: Workspace) -> tuple[int, str]:
     """The probe's pid, and why it could not be started, if so."""
     failure_read, failure_write = os.pipe()
     pid = os.fork()
@@ -108,7 +111,7 @@ def _start(argv: list[str], env: dict[str, str]) -> tuple[int, str]:
             os.dup2(2, 1)
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-            resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+            workspace.limit_core_dumps()
             _volunteer_for_the_oom_killer()
             os.execvpe(argv[0], argv, env)
         except BaseException as error:
@@ -182,6 +185,7 @@ def enter_scratch(task: Task, scratch: str) -> None:
         with open(name, "wb") as file:
             file.write(binascii.a2b_base64(content))
         os.chmod(name, 0o755)
+    task.workspace.lay_out()
 
 
 def _end_output(mark: str) -> None:
@@ -196,16 +200,19 @@ def _run(task: Task, scratch: str, woken: int) -> dict[str, object]:
     env = probe_env(task, scratch)
     observer = Observer(scratch, env, task.gpu)
     env.update(observer.extra_env())
+    env.update(stacks.prepare(scratch, task.workspace.python, bool(task.venv)))
 
     started = time.monotonic()
-    pid, not_started = _start(task.argv, env)
+    pid, not_started = _start(task.argv, env, task.workspace)
     _say(event="started", pid=pid)
     status = _wait(pid, task.seconds, observer, woken)
     seconds = time.monotonic() - started
     if status is None:
         observer.sample(process_tree.descendants())
+        stacks.print_all(scratch, process_tree.descendants())
     all_died = process_tree.kill_descendants()
     killed_by = os.WTERMSIG(status) if status is not None and os.WIFSIGNALED(status) else None
+    task.workspace.send_artifacts(crashed=killed_by is not None)
     disk = os.statvfs(scratch)
     return {
         "exit_code": os.WEXITSTATUS(status) if status is not None and os.WIFEXITED(status) else None,

@@ -11,6 +11,7 @@ mod environments;
 mod evidence;
 mod explain;
 mod faults;
+mod files;
 mod fix;
 mod gpu_aftercare;
 mod gpu_doctor;

@@ -22,3 +22,4 @@ pub mod spec;
 pub mod template;
 pub mod verdict;
 pub mod wheel;
+pub mod workspace;

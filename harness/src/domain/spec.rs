@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::domain::gpu::Vendor;
 use crate::domain::model::Axes;
 use crate::domain::names::{CellId, ImageRef, Target};
+use crate::domain::workspace::{Artifacts, Mount, Snapshot};
 use crate::util::digest::digest;
 
 const CPU_BACKEND: &str = "cpu";
@@ -192,6 +193,11 @@ pub struct Probe {
     pub args: Vec<String>,
     /// Written to the probe's working folder: name, then content in base64.
     pub files: BTreeMap<String, String>,
+    /// The folders and globs among its `files`, which keep their layout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tree: Option<Snapshot>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub artifacts: Option<Artifacts>,
     pub backend: Option<String>,
     pub init_order: Option<String>,
     /// `needs-gpu = false`.
@@ -245,6 +251,9 @@ pub struct Container {
     pub unconfined: bool,
     pub memory_bytes: Option<u64>,
     pub pids: Option<u64>,
+    /// The probe's `mounts`, which a container must have from its start.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<Mount>,
 }
 
 /// A distribution's name as PEP 503 normalises it.

@@ -1,5 +1,6 @@
 //! Reads what the user wrote: the files in the configuration folder, and a matrix with the files it names.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -10,6 +11,8 @@ use crate::domain::knowledge::rocm_setup::{self, GlueRule};
 use crate::domain::knowledge::targets::{self, Targets};
 use crate::domain::knowledge::workarounds::{self, Workarounds};
 use crate::domain::matrix::{Files, Lookup, Matrix};
+use crate::domain::workspace::{Part, Snapshot};
+use crate::execution::source::{listing, snapshot};
 use crate::util::error::BadInput;
 use crate::util::input;
 use crate::util::snippet::SourceFile;
@@ -92,6 +95,18 @@ impl Files for Disk {
                 || matches!(content[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
         };
         Ok(if is_source && is_text() { input::decode(&content).into_bytes() } else { content })
+    }
+
+    fn is_folder(&self, path: &Path) -> bool {
+        path.is_dir()
+    }
+
+    fn snapshot(&self, parts: Vec<Part>, taken: &BTreeMap<String, PathBuf>) -> Result<Snapshot, BadInput> {
+        snapshot::take(parts, taken)
+    }
+
+    fn stamp(&self, path: &Path) -> String {
+        listing::stamp(path)
     }
 
     fn rules(&self) -> Result<Rules, BadInput> {

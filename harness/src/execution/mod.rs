@@ -8,3 +8,4 @@ pub mod protocol;
 pub mod repro;
 pub mod runtime;
 pub mod scheduler;
+pub mod source;

@@ -42,6 +42,7 @@ struct Detail<'a> {
     log: Option<&'a str>,
     excerpt: Option<String>,
     debug_log: Option<&'a str>,
+    artifacts: &'a [String],
     /// A position among the record's environments.
     environment: Option<usize>,
     /// A run's position, then the code of the status that the cell had in it.
@@ -131,6 +132,7 @@ impl<'a> Detail<'a> {
             log: cell.log.as_deref(),
             excerpt: None,
             debug_log: cell.debug_log.as_deref(),
+            artifacts: &cell.artifacts,
             environment: None,
             history: Vec::new(),
             rerun: cell.rerun.as_deref().map(pasteable),

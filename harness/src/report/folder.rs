@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 
 const LIST: &str = ".gfxmatrix-files";
 /// Every file that can go stale is in one of these.
-const SUBFOLDERS: [&str; 5] = ["badges/", "data/", "failures/", "logs/", "tables/"];
+const SUBFOLDERS: [&str; 6] = ["artifacts/", "badges/", "data/", "failures/", "logs/", "tables/"];
 
 pub struct Folder {
     root: PathBuf,

@@ -3,6 +3,7 @@
 //! A record may come from a volunteer, so every string in it is taken as hostile.
 
 mod answers;
+mod artifacts;
 mod causes;
 pub mod checks;
 mod data;
@@ -108,6 +109,7 @@ fn results_and_logs(input: &Input, folder: &Folder) -> Result<(Scrubber, RunReco
     let scrubber = Scrubber::new(input.record, input.publish)?;
     let mut record = scrubber.record(input.record)?;
     logs::copy(&input.record.cells, &mut record.cells, input.log_root, &scrubber, folder)?;
+    artifacts::copy(&input.record.cells, &mut record.cells, input.log_root, &scrubber, folder)?;
     let causes = causes::of_run(&record);
     // First, so that the results outlive any fault in the rest.
     folder.replace("results.json", |file| {

@@ -45,6 +45,10 @@ impl Scrubber {
         Ok(Scrubber { secrets, publishing: publish.then(|| Publishing::new(record)).transpose()? })
     }
 
+    pub fn is_publishing(&self) -> bool {
+        self.publishing.is_some()
+    }
+
     pub fn text(&self, text: &str) -> String {
         let text = self.secrets.redact(text);
         match &self.publishing {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use crate::util::error::BadInput;
 
@@ -25,6 +25,17 @@ pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, BadInput> {
         return Err(BadInput::new(format!("{} is larger than the limit of {limit}", path.display())));
     }
     Ok(bytes)
+}
+
+/// A plain file under `folder`, reached through no link, and its length. `name` may be a stranger's.
+pub fn plain_file_under(folder: &Path, name: &str) -> Option<(PathBuf, u64)> {
+    let (mut path, mut last) = (folder.to_owned(), None);
+    for part in Path::new(name).components() {
+        let Component::Normal(part) = part else { return None };
+        path.push(part);
+        last = Some(path.symlink_metadata().ok().filter(|metadata| !metadata.is_symlink())?);
+    }
+    Some((path, last.filter(|file| file.is_file())?.len()))
 }
 
 /// The byte-order mark that UTF-16 text with this start has, or would have had.

@@ -210,6 +210,21 @@ impl Secrets {
         if is_secret_variable(name, value) { MASK.to_owned() } else { self.redact(value) }
     }
 
+    /// For a file of any kind. In one that is not text, such as a core dump, every byte keeps its place.
+    pub fn redact_bytes(&self, content: Vec<u8>) -> Vec<u8> {
+        let mut bytes = match String::from_utf8(content) {
+            Ok(text) if !text.contains('\0') => return self.redact(&text).into_bytes(),
+            Ok(binary) => binary.into_bytes(),
+            Err(binary) => binary.into_bytes(),
+        };
+        let named = self.named.iter().map(|(before, value)| (before.len(), format!("{before}{value}")));
+        for (kept, text) in self.values.iter().map(|value| (0, value.clone())).chain(named) {
+            let places: Vec<usize> = memchr::memmem::find_iter(&bytes, &text).collect();
+            places.into_iter().for_each(|at| bytes[at + kept..at + text.len()].fill(b'*'));
+        }
+        bytes
+    }
+
     /// For a file's content. One that is not text is left as it is.
     pub fn redact_base64(&self, encoded: &str) -> String {
         use base64::prelude::*;

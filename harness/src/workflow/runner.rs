@@ -170,6 +170,7 @@ impl Runner<'_> {
             Some(stored) => {
                 // A link of its own lets the older run be pruned; a log that is gone costs no result.
                 let _ = stored.log.as_ref().map(|old| std::fs::hard_link(self.store.dir().join(old), &path));
+                self.share_artifacts(&stored, log);
                 let today = self.judge_again(&request.cell, &stored);
                 if let (false, Some(inputs)) = (today.says_something(), &stored.inputs) {
                     self.store.forget_inputs(&stored.id, inputs)?;
@@ -181,9 +182,18 @@ impl Runner<'_> {
             }),
         };
         result.log = path.exists().then(|| log.to_owned());
+        result.artifacts = scheduler::artifacts_of(self.store.dir(), log);
         result.debug_log =
             Some(scheduler::debug_log_beside(log)).filter(|log| self.store.dir().join(log).exists());
         Ok(result)
+    }
+
+    /// Artifacts that are gone cost no result.
+    fn share_artifacts(&self, earlier: &CellResult, log: &str) {
+        let dir = self.store.dir();
+        if let Some((owner, _)) = earlier.artifacts.first().and_then(|path| path.split_once(".artifacts/")) {
+            let _ = scheduler::share_artifacts(&dir.join(owner), &dir.join(log));
+        }
     }
 
     /// Stores a result that no engine gave, such as that of a cell that was never reached.
@@ -199,8 +209,10 @@ impl Runner<'_> {
         let dir = self.store.dir();
         let linked =
             earlier.log.as_ref().is_some_and(|old| std::fs::hard_link(dir.join(old), dir.join(&log)).is_ok());
+        self.share_artifacts(&earlier, &log);
         let mut result = CellResult {
             reused: true,
+            artifacts: scheduler::artifacts_of(dir, &log),
             log: linked.then_some(log),
             axes: request.cell.axes.clone(),
             ..earlier

@@ -23,6 +23,10 @@ pub enum Setting {
     File(String),
     /// What the probe starts, with all of its files.
     Program,
+    /// The folders and globs among its files.
+    Tree,
+    Mounts,
+    Artifacts,
     Arguments,
     Backend,
     InitOrder,
@@ -37,7 +41,8 @@ pub enum Setting {
 
 use Setting::*;
 
-const OF_PROBE: [Setting; 7] = [Program, Arguments, Backend, InitOrder, NeedsGpu, Timeout, Container];
+const OF_PROBE: [Setting; 10] =
+    [Program, Tree, Mounts, Artifacts, Arguments, Backend, InitOrder, NeedsGpu, Timeout, Container];
 
 /// What a result keeps of its probe and limits. Whatever may hold a credential is kept as a digest.
 pub fn probe_facts(cell: &CellSpec) -> BTreeMap<String, String> {
@@ -78,6 +83,9 @@ impl Setting {
         match self {
             Variable(name) | File(name) => name,
             Program => "program",
+            Tree => "files in folders",
+            Mounts => "mounts",
+            Artifacts => "artifacts",
             Arguments => "args",
             Backend => "backend",
             InitOrder => "init-order",
@@ -93,7 +101,7 @@ impl Setting {
     }
 
     pub fn is_labelled_by_digest(&self) -> bool {
-        matches!(self, File(_) | Program | Arguments | Container)
+        matches!(self, File(_) | Program | Tree | Mounts | Artifacts | Arguments | Container)
     }
 
     /// Whether another value needs another environment.
@@ -110,13 +118,22 @@ impl Setting {
             File(name) => probe.files.get(name).cloned(),
             Program if probe.program == spec::Program::Missing => None,
             Program => serde_json::to_string(&probe.program).ok(),
+            Tree => probe.tree.as_ref().map(|tree| tree.digest.clone()),
+            Mounts => {
+                let mounts =
+                    cell.container.mounts.iter().map(|mount| format!("{} {}", mount.to, mount.stamp));
+                list(&mounts.collect::<Vec<_>>())
+            }
+            Artifacts => probe.artifacts.as_ref().and_then(|kept| serde_json::to_string(kept).ok()),
             Arguments => list(&probe.args),
             Backend => probe.backend.clone(),
             InitOrder => probe.init_order.clone(),
             NeedsGpu => probe.gpu_optional.then(|| "false".to_owned()),
             Timeout => Some(format!("{}s", cell.timeout_seconds)),
-            Container if cell.container == spec::Container::default() => None,
-            Container => serde_json::to_string(&cell.container).ok(),
+            Container => {
+                let options = spec::Container { mounts: Vec::new(), ..cell.container.clone() };
+                serde_json::to_string(&options).ok().filter(|_| options != spec::Container::default())
+            }
             Setup => list(&environment.setup),
             Apt => list(&environment.install.apt),
             RocmSetup => Some(environment.rocm_setup.to_string()),
@@ -162,12 +179,18 @@ impl Setting {
                 (probe.program, probe.files) = (from.probe.program.clone(), from.probe.files.clone());
                 environment.probe_libraries = probe.program.libraries();
             }
+            Tree => probe.tree.clone_from(&from.probe.tree),
+            Mounts => to.container.mounts.clone_from(&from.container.mounts),
+            Artifacts => probe.artifacts.clone_from(&from.probe.artifacts),
             Arguments => probe.args.clone_from(&from.probe.args),
             Backend => probe.backend.clone_from(&from.probe.backend),
             InitOrder => probe.init_order.clone_from(&from.probe.init_order),
             NeedsGpu => probe.gpu_optional = from.probe.gpu_optional,
             Timeout => to.timeout_seconds = from.timeout_seconds,
-            Container => to.container.clone_from(&from.container),
+            Container => {
+                let mounts = std::mem::take(&mut to.container.mounts);
+                to.container = spec::Container { mounts, ..from.container.clone() };
+            }
             Setup => environment.setup.clone_from(&from.environment.setup),
             Apt => environment.install.apt.clone_from(&from.environment.install.apt),
             RocmSetup => environment.rocm_setup = from.environment.rocm_setup,

@@ -11,6 +11,7 @@ mod sections;
 mod settings;
 #[cfg(test)]
 pub mod tests;
+mod workspace;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -25,6 +26,7 @@ use crate::domain::knowledge::targets::Targets;
 use crate::domain::model::{AxisInfo, AxisKind};
 use crate::domain::names::{AxisName, Target};
 use crate::domain::spec::{Container, ImageSpec, Index, Install, PackageSpec, Probe, normalise_package};
+use crate::domain::workspace::{Mount, Part, Snapshot};
 use crate::util::error::BadInput;
 use crate::util::secrets::Secrets;
 use crate::util::snippet::SourceFile;
@@ -87,6 +89,7 @@ pub struct Settings {
     pub probe: Option<Arc<Probe>>,
     pub timeout_seconds: Option<f64>,
     pub container: Option<Container>,
+    pub mounts: Vec<Mount>,
 }
 
 /// The two things a matrix can ask of the world before it is planned.
@@ -114,6 +117,14 @@ pub trait Files {
 
     /// The content, in the form in which a probe can use it.
     fn probe_file(&self, path: &Path) -> Result<Vec<u8>, BadInput>;
+
+    fn is_folder(&self, path: &Path) -> bool;
+
+    /// The files as they are now, less the names in `taken`, each of which comes with its own source.
+    fn snapshot(&self, parts: Vec<Part>, taken: &BTreeMap<String, PathBuf>) -> Result<Snapshot, BadInput>;
+
+    /// Changes with the files under a path, and reads none of them.
+    fn stamp(&self, path: &Path) -> String;
 
     fn rules(&self) -> Result<Rules, BadInput>;
 

@@ -199,8 +199,12 @@ impl<'a> Node<'a> {
 
     /// A path relative to the matrix file, which must exist.
     pub fn existing_path(self, what: &str) -> Parsed<PathBuf> {
-        let written = self.text(what)?;
-        let path = self.file.source.path.parent().unwrap_or(Path::new("")).join(&written);
+        self.path_of(&self.text(what)?, what)
+    }
+
+    /// The same for a part of this value's text.
+    pub fn path_of(self, written: &str, what: &str) -> Parsed<PathBuf> {
+        let path = self.file.source.path.parent().unwrap_or(Path::new("")).join(written);
         let path = self.file.files.absolute(&path);
         match self.file.files.check_exists(&path) {
             Ok(()) => Ok(path.components().collect()),

@@ -1,14 +1,10 @@
 //! `[probes]`, which form the axis `probe`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 
 use super::node::{Entry, Node, Parsed, Table};
 use super::parse::Context;
-use super::{Axis, Settings, Value, sections, settings};
+use super::{Axis, Settings, Value, sections, settings, workspace};
 use crate::domain::model::AxisKind;
 use crate::domain::requirement::requirement_name;
 use crate::domain::spec::{Install, Probe, Program};
@@ -53,12 +49,14 @@ pub fn default_for(axes: &[Axis], install: &Install) -> Arc<Probe> {
 }
 
 fn probe(entry: &Entry, context: &Context) -> Parsed<Value> {
-    let table = entry.node.table(&format!("the probe `{}`", entry.key), &[&KEYS, &settings::CARRIED_KEYS])?;
+    let table = entry
+        .node
+        .table(&format!("the probe `{}`", entry.key), &[&KEYS, &workspace::KEYS, &settings::CARRIED_KEYS])?;
     let missing =
         || entry.error("this probe has nothing to run").hint("add `builtin`, `script` or `command`");
     let what = table.one_of(&["builtin", "script", "command"])?.ok_or_else(missing)?;
     let argument = |node: Node| node.template("an argument", &[&OF_CELL, &OF_ENVIRONMENT[..2]]);
-    let mut files = BTreeMap::new();
+    let mut files = workspace::FlatFiles::default();
     let program = match what.key {
         "builtin" => {
             table
@@ -66,7 +64,7 @@ fn probe(entry: &Entry, context: &Context) -> Parsed<Value> {
                 .map_err(|error| error.hint("a built-in probe takes `options`"))?;
             Program::Builtin(what.node.choice("a built-in probe", &BUILTINS)?)
         }
-        "script" => Program::Script(add_file(what.node, "the script", &mut files)?),
+        "script" => Program::Script(files.add(what.node, "the script")?),
         _ if what.node.is_list() && !what.node.items().is_empty() => {
             Program::Command(table.each("command", argument)?)
         }
@@ -75,14 +73,15 @@ fn probe(entry: &Entry, context: &Context) -> Parsed<Value> {
             return Err(what.node.error("a command is a list of its program and arguments").hint(hint));
         }
     };
-    table.each("files", |node| add_file(node, "the file", &mut files))?;
-    let mut probe = Probe { program, args: table.each("args", argument)?, files, ..Default::default() };
+    let mut probe = Probe { program, args: table.each("args", argument)?, ..Default::default() };
+    let mounts = workspace::read(&table, files, &mut probe)?;
     probe.gpu_optional = table.get("needs-gpu").is_some() && !table.flag("needs-gpu")?;
     if let Some(options) = table.read("options", |node| node.table("`options`", &[&OPTION_KEYS]))? {
         read_options(&options, &mut probe)?;
     }
     let settings = Settings {
         probe: Some(Arc::new(probe)),
+        mounts,
         timeout_seconds: table.read("timeout", sections::duration)?,
         ..settings::carried(&table, context)?
     };
@@ -106,18 +105,4 @@ fn read_options(options: &Table, probe: &mut Probe) -> Parsed<()> {
         false => Err(node.error("only the genesis probes have an init order").hint("remove it")),
     })?;
     Ok(())
-}
-
-/// Reads a file for the probe's working folder, and returns its name there.
-fn add_file(node: Node, what: &str, files: &mut BTreeMap<String, String>) -> Parsed<String> {
-    let path = node.existing_path(what)?;
-    let hint = "name one file; put large data in the image";
-    let content = node.file.files.probe_file(&path).map_err(|error| node.locate(error).hint(hint))?;
-    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    match files.insert(name.clone(), BASE64_STANDARD.encode(content)) {
-        Some(_) => {
-            Err(node.error(&format!("the probe has two files named `{name}`")).hint("they share one folder"))
-        }
-        None => Ok(name),
-    }
 }

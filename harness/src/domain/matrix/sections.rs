@@ -79,6 +79,7 @@ pub fn container(node: Node, base: &Container) -> Parsed<Container> {
         memory_bytes: table.read("memory", size)?.or(base.memory_bytes),
         pids: table.read("pids", count)?.or(base.pids),
         capabilities,
+        mounts: Vec::new(),
     })
 }
 

@@ -142,6 +142,9 @@ pub struct CellResult {
     /// The log of the rerun with a native backtrace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub debug_log: Option<String>,
+    /// The files that were kept from the probe's working folder, relative to the same folder as `log`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifacts: Vec<String>,
     /// A shell command that runs this cell again.
     pub rerun: Option<String>,
 }

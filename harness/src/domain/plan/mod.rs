@@ -154,6 +154,7 @@ pub fn spec(matrix: &Matrix, point: &[usize]) -> CellSpec {
         ..Default::default()
     };
     let values = matrix.axes.iter().zip(point).map(|(axis, value)| &axis.values[*value].settings);
+    let mut mounts = Vec::new();
     for settings in std::iter::once(&matrix.base).chain(values) {
         let environment = &mut cell.environment;
         replace(&mut environment.image, &settings.image);
@@ -168,7 +169,9 @@ pub fn spec(matrix: &Matrix, point: &[usize]) -> CellSpec {
         replace(&mut cell.probe, &settings.probe);
         replace(&mut cell.container, &settings.container);
         replace(&mut cell.timeout_seconds, &settings.timeout_seconds);
+        mounts.extend_from_slice(&settings.mounts);
     }
+    cell.container.mounts = mounts;
     cell.environment.install.apt.sort();
     cell.environment.install.apt.dedup();
     cell.environment.needs_rocm = cell.wants_gpu() && matches!(cell.backend(), "amdgpu" | "gpu");

@@ -4,6 +4,7 @@ mod agree;
 mod build;
 pub(super) mod builder;
 mod compile;
+mod deliver;
 mod downloads;
 mod gateway;
 mod glue;

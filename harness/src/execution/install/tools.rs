@@ -33,11 +33,13 @@ pub static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
         "worker/observe.py",
         "worker/process_tree.py",
         "worker/resolver.py",
+        "worker/stacks.py",
         "worker/stream_folder.py",
         "worker/supervise.py",
         "worker/system_files.py",
         "worker/uploads.py",
         "worker/uv_tool.py",
+        "worker/workspace.py",
     ])
 });
 

@@ -12,6 +12,7 @@ pub mod stream_folder;
 pub mod supervise;
 #[cfg(test)]
 mod tests;
+pub mod workspace;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::workspace::Workspace;
 use crate::domain::model::{DeviceUse, Library, QueueOwner, RuntimeFacts};
 use crate::domain::outcome::Ending;
 use crate::execution::runtime::{Chunk, Lines, Process};
@@ -28,6 +29,7 @@ pub struct Task {
     pub env: BTreeMap<String, Option<String>>,
     /// Name, then content in base64.
     pub files: BTreeMap<String, String>,
+    pub workspace: Workspace,
     pub venv: Option<String>,
     /// What the command `python` must start.
     pub python: Option<String>,
@@ -44,6 +46,7 @@ pub struct Task {
 #[serde(tag = "event", rename_all = "lowercase")]
 enum Message {
     Started { pid: i32 },
+    Artifact { name: String, data: String },
     Ended { ending: Box<ReportedEnding>, stays: bool },
     Broke { message: String },
 }
@@ -154,6 +157,10 @@ pub fn run_and_keep(
                 for line in lines.push(&bytes).iter().filter(|line| super::is_message(line)) {
                     match super::decode(line)? {
                         Message::Started { pid } => group = Some(pid),
+                        Message::Artifact { name, data } => {
+                            task.workspace.receive(name, &data)?;
+                            deadline = deadline.max(Instant::now() + GRACE);
+                        }
                         Message::Ended { ending: ended, stays } => {
                             if ended.timed_out && !ended.stuck && interrupt::last_resumed() != resumed_before
                             {

@@ -40,6 +40,12 @@ pub fn run(repro: &Repro) -> Vec<String> {
     flags.extend(container.unconfined.then(|| "--security-opt seccomp=unconfined".to_owned()));
     flags.extend(container.memory_bytes.map(|bytes| format!("--memory {bytes} --memory-swap {bytes}")));
     flags.extend(container.pids.map(|count| format!("--pids-limit {count}")));
+    for (number, mount) in container.mounts.iter().enumerate() {
+        // Docker reads the value as one line of CSV.
+        let source = format!("\"source={}\"", mount.from.to_string_lossy().replace('"', "\"\""));
+        let target = crate::execution::runtime::mount_point(number);
+        flags.push(format!("--mount {}", quote(&format!("type=bind,readonly,target={target},{source}"))));
+    }
     flags.extend(repro.masked_variables().map(|name| format!("--env {}", quote(name))));
     if needs_devices(repro) {
         lines.extend(find_render_node(repro.cell.gfx.as_str()));

@@ -22,6 +22,8 @@ use crate::domain::spec::{CellSpec, ImageBuild, ImageSpec, Program, Source};
 use crate::domain::template;
 use crate::execution::install::{UV_VERSION, UV_WHEELS, tools};
 use crate::execution::runtime::build_context::{self, CERTIFICATES};
+use crate::execution::runtime::mount_point;
+use crate::execution::source::snapshot;
 use crate::util::secrets::MASK;
 
 const INSTALL: &str = include_str!("../../../../containers/repro/install.py");
@@ -111,6 +113,17 @@ impl Repro<'_> {
                     imported.filter(|other| !folder.0.join("probe").join(other).exists()).map(String::from),
                 );
             }
+        }
+        if let Some(tree) = &self.cell.probe.tree {
+            let archive = fs::File::open(snapshot::archive(tree)?)?;
+            tar::Archive::new(archive)
+                .unpack(folder.0.join("probe"))
+                .context("cannot copy the probe's files")?;
+        }
+        for (number, mount) in self.cell.container.mounts.iter().enumerate() {
+            let link = folder.0.join("probe").join(&mount.to);
+            link.parent().map_or(Ok(()), fs::create_dir_all)?;
+            std::os::unix::fs::symlink(mount_point(number), link)?;
         }
         for (name, content) in &self.cell.probe.files {
             if name.contains('/') {

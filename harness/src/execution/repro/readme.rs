@@ -79,6 +79,17 @@ pub fn caveats(repro: &Repro) -> Vec<String> {
         }
         Some(_) => {}
     }
+    if repro.cell.probe.tree.is_some() {
+        caveats.push(
+            "probe/ holds your folders with nothing masked; look through it before you share it.".to_owned(),
+        );
+    }
+    caveats.extend(repro.cell.container.mounts.iter().map(|mount| {
+        format!(
+            "The mount {} is not copied; on another machine, change its path in run.sh.",
+            mount.from.display()
+        )
+    }));
     if repro.result.environment.is_none() {
         caveats.push("The cell was not run here: its packages were resolved for this export.".to_owned());
     }

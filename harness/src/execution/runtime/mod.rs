@@ -169,3 +169,8 @@ pub struct ImageRefused {
     pub reason: String,
     pub output: String,
 }
+
+/// Where a container sees the cell's mount of this number.
+pub fn mount_point(number: usize) -> String {
+    format!("/gfxmatrix-mounts/{number}")
+}

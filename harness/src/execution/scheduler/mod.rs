@@ -19,6 +19,7 @@ mod recovery;
 pub mod slurm;
 mod spares;
 mod worker;
+mod workspace;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -30,6 +31,7 @@ pub use access::{check_devices, how_to_allow};
 pub use gpus::{Gpus, Grant};
 pub use machine::Machine;
 pub use pool::Pool;
+pub use workspace::{artifacts_of, share_artifacts};
 
 use crate::domain::diagnosis::Rules;
 use crate::domain::model::{Environment, Host};

@@ -13,6 +13,7 @@ use crate::domain::model::Host;
 use crate::domain::outcome::Observation;
 use crate::domain::spec::{CellSpec, Container, Program};
 use crate::domain::template;
+use crate::domain::workspace::artifacts_beside;
 use crate::execution::install::{Prepared, tools};
 use crate::execution::protocol::supervise::{self, Task};
 use crate::execution::runtime::{Base, Devices, Launch, Process, Role, Runtime};
@@ -117,6 +118,7 @@ pub fn run_and_keep(
         );
     }
     let (ending, kept) = ended?;
+    task.workspace.keep(artifacts_beside(&job.log.to_string_lossy()).as_ref(), &machine.secrets)?;
     Ok((Observation { ending, output: output?, image_env, saw_every_gpu: machine.gpus.passes_all }, kept))
 }
 
@@ -161,6 +163,7 @@ pub(super) fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, gran
         argv: command(machine, cell, prepared)?,
         env,
         files: cell.probe.files.clone(),
+        workspace: super::workspace::of_cell(machine, cell, prepared)?,
         venv: prepared.venv.clone(),
         python: Some(prepared.python.clone()),
         path: python_folder

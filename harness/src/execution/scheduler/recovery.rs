@@ -155,8 +155,9 @@ impl GpuRecovery<'_> {
             let mut argv = worker(machine, original, prepared, "backtrace.py");
             argv.extend([signal, need].map(String::from));
             argv.extend(probe::command(machine, original, prepared)?);
-            let files = original.probe.files.clone();
-            cell.probe = Arc::new(Probe { program: Program::Command(argv), files, ..Default::default() });
+            let (files, tree) = (original.probe.files.clone(), original.probe.tree.clone());
+            cell.probe =
+                Arc::new(Probe { program: Program::Command(argv), files, tree, ..Default::default() });
             run(machine, cell, prepared, self.grant, log, &self.job.rules)
         };
         let provisioner = machine.provisioner(original);
@@ -214,12 +215,13 @@ pub fn worker(machine: &Machine, cell: &CellSpec, prepared: &Prepared, file: &st
 
 fn run(
     machine: &Machine,
-    cell: CellSpec,
+    mut cell: CellSpec,
     prepared: &Prepared,
     grant: &Grant,
     log: &Path,
     rules: &Arc<Rules>,
 ) -> Result<Observation> {
+    Arc::make_mut(&mut cell.probe).artifacts = None;
     let job =
         Job { cell: Arc::new(cell), log: log.to_owned(), rules: Arc::clone(rules), ..Default::default() };
     let process = probe::start(machine, &job.cell, prepared, grant)?;

@@ -1,17 +1,19 @@
-//! Brings an output's logs into the store, under names of our own.
+//! Brings an output's logs and artifacts into the store, under names of our own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 
 use super::{Output, vet};
 use crate::domain::model::CellResult;
+use crate::domain::workspace::{MAX_ARTIFACT_BYTES, MAX_ARTIFACTS, artifact_name, safe_artifact_name};
 use crate::util::digest::digest;
 use crate::util::error::BadInput;
-use crate::util::secrets;
+use crate::util::input::plain_file_under;
+use crate::util::secrets::{self, Secrets};
 
 /// Well above the cap that a run puts on a log.
 const MAX_LOG_BYTES: u64 = 4 << 20;
@@ -31,7 +33,7 @@ impl Copies {
 
     /// Points the output's results at the copies to come. A log that cannot be taken becomes null.
     pub fn claim(&mut self, output: &mut Output) -> Result<(), BadInput> {
-        let (mut bytes, mut refused) = (0, 0);
+        let (mut bytes, mut refused, mut refused_artifacts) = (0, 0, 0);
         for cell in &mut output.record.cells {
             for log in [&mut cell.log, &mut cell.debug_log] {
                 let Some(claimed) = log.take() else { continue };
@@ -45,10 +47,31 @@ impl Copies {
                 self.sources.insert(name.clone(), source);
                 *log = Some(name);
             }
+            for claimed in std::mem::take(&mut cell.artifacts) {
+                let found = artifact_name(&claimed).zip(plain_file_under(&output.dir, &claimed));
+                let Some((name, (source, length @ ..=MAX_ARTIFACT_BYTES))) =
+                    found.filter(|_| cell.artifacts.len() < MAX_ARTIFACTS)
+                else {
+                    refused_artifacts += 1;
+                    continue;
+                };
+                let owner = digest(&(&output.digest, &claimed[..claimed.len() - name.len()]), 12);
+                let name =
+                    format!("{}/{}-{owner}.artifacts/{}", self.folder, cell.id, safe_artifact_name(name));
+                bytes += length;
+                self.sources.insert(name.clone(), source);
+                cell.artifacts.push(name);
+            }
         }
         if bytes > MAX_BYTES_OF_AN_OUTPUT {
             let (dir, limit) = (output.dir.display(), indicatif::BinaryBytes(MAX_BYTES_OF_AN_OUTPUT));
             return Err(BadInput::new(format!("the logs of {dir} are larger than the limit of {limit}")));
+        }
+        if refused_artifacts > 0 {
+            let name = vet::name_of(&output.record.run);
+            output.record.run.warnings.push(format!(
+                "{refused_artifacts} artifacts of {name} were left out: missing, outside its folder, a link, or over a limit"
+            ));
         }
         if refused > 0 {
             let (name, limit) = (vet::name_of(&output.record.run), indicatif::BinaryBytes(MAX_LOG_BYTES));
@@ -63,6 +86,14 @@ impl Copies {
     pub fn write(&self, cells: &[CellResult], store: &Path) -> Result<()> {
         let folder = store.join(&self.folder);
         std::fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        for name in cells.iter().flat_map(|cell| &cell.artifacts) {
+            let (source, copy) = (&self.sources[name], store.join(name));
+            let write = || {
+                copy.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+                std::fs::write(&copy, Secrets::default().redact_bytes(std::fs::read(source)?))
+            };
+            write().with_context(|| format!("cannot copy {} into the store", source.display()))?;
+        }
         let names: BTreeSet<_> =
             cells.iter().flat_map(|cell| cell.log.iter().chain(&cell.debug_log)).collect();
         names.into_par_iter().try_for_each(|name| {
@@ -79,13 +110,5 @@ impl Copies {
 
 /// A plain `.log` file under `dir`, reached through no link, and its length.
 fn locate(dir: &Path, claimed: &str) -> Option<(PathBuf, u64)> {
-    let (mut path, mut last) = (dir.to_owned(), None);
-    for part in Path::new(claimed).components() {
-        let Component::Normal(part) = part else { return None };
-        path.push(part);
-        last = Some(path.symlink_metadata().ok().filter(|metadata| !metadata.is_symlink())?);
-    }
-    let file =
-        last.filter(|file| file.is_file() && file.len() <= MAX_LOG_BYTES && claimed.ends_with(".log"))?;
-    Some((path, file.len()))
+    plain_file_under(dir, claimed).filter(|(_, length)| *length <= MAX_LOG_BYTES && claimed.ends_with(".log"))
 }

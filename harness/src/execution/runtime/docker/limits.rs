@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
-use bollard::models::{ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig};
+use bollard::models::{
+    ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
+};
 
 use super::containers::SCRATCH;
 use super::{CACHE, Docker, string_map, sweep};
 use crate::domain::spec::Container;
-use crate::execution::runtime::{Devices, Launch, Role};
+use crate::execution::runtime::{Devices, Launch, Role, mount_point};
 
 /// Docker's own 64 MB makes ROCm and torch die of bus errors. Only pages in use cost memory.
 pub const DEFAULT_SHM_BYTES: u64 = 8 << 30;
@@ -105,9 +107,19 @@ impl Docker {
             host.shm_size = Some(container.shm_bytes.unwrap_or(DEFAULT_SHM_BYTES) as i64);
         }
         host.cap_add = Some(container.capabilities.clone());
+        // Unlike `binds`, these may hold a colon, and the engine makes no folder that its host lacks.
+        let mounts = container.mounts.iter().enumerate().map(|(number, mount)| Mount {
+            typ: Some(MountType::BIND),
+            source: Some(mount.from.to_string_lossy().into_owned()),
+            target: Some(mount_point(number)),
+            read_only: Some(true),
+            ..Default::default()
+        });
+        host.mounts = (!container.mounts.is_empty()).then(|| mounts.collect());
         let has_gpu = !devices.nodes.is_empty();
-        // SELinux lets a confined container open /dev/kfd, but not map it.
-        let lifted = [(container.unconfined, "seccomp=unconfined"), (has_gpu, "label=disable")];
+        // SELinux lets a confined container open /dev/kfd, but not map it, and not read a user's files.
+        let is_unlabelled = has_gpu || !container.mounts.is_empty();
+        let lifted = [(container.unconfined, "seccomp=unconfined"), (is_unlabelled, "label=disable")];
         host.security_opt = Some(
             lifted.iter().filter(|(applies, _)| *applies).map(|(_, option)| option.to_string()).collect(),
         );

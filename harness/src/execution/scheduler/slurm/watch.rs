@@ -12,7 +12,7 @@ use super::spool::{Batch, Ledger, News, Order, Spool};
 use super::{Slurm, batches, script};
 use crate::domain::names::Target;
 use crate::domain::outcome::{End, Outcome};
-use crate::execution::scheduler::{Event, Job, debug_log_beside};
+use crate::execution::scheduler::{Event, Job, debug_log_beside, share_artifacts};
 use crate::util::interrupt;
 use crate::util::shell_words;
 
@@ -306,6 +306,7 @@ impl Watch<'_> {
 
     fn bring_logs(&self, number: usize, key: &str) -> Result<()> {
         let Some(job) = self.open.get(key) else { return Ok(()) };
+        share_artifacts(&self.spool.log(number, key), &job.log)?;
         let logs = [&self.spool.log(number, key), &job.log].map(|log| log.to_string_lossy().into_owned());
         for [from, to] in [logs.clone().map(|log| debug_log_beside(&log)), logs] {
             // Asked by name, since a cached listing may not show it yet.
