@@ -63,6 +63,7 @@ async function resultArticle(data, result, first) {
     element("h3", {}, chip(status), " ", status.meaning, detail.host && ` · on ${detail.host}`),
     detail.error && element("pre", { className: "error" }, detail.error),
     summary && element("p", {}, element("a", { href: page }, summary), element("br"), element("span", { className: "quiet" }, `${since}.`)),
+    detail.tests && element("p", {}, element("a", { href: `tests.html#cell=${encodeURIComponent(result.id)}` }, `Its tests: ${detail.tests}`)),
     detail.flags.map((flag) => element("p", { className: "caveat" }, flag)),
     detail.advice && titled("What to try", element("p", {}, element("b", {}, `${detail.advice.title}. `),
       detail.advice.advice.split("`").map((part, at) => (at % 2 ? element("code", {}, part) : part)),

@@ -19,7 +19,7 @@ import leftovers
 import process_tree
 import stacks
 from observe import Observer
-from workspace import Workspace
+from workspace import Workspace, write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Task:
         self,
         *,
         argv: list[str],
+        suite: dict[str, Any] | None,
         env: dict[str, str | None],
         files: dict[str, str],
         workspace: dict[str, Any],
@@ -49,6 +50,7 @@ class Task:
         scratch: str,
         stay: bool,
     ) -> None:
+        self.suite = suite
         self.argv, self.env, self.files, self.venv, self.path = argv, env, files, venv, path
         self.python, self.seconds, self.gpu, self.scratch, self.stay = python, seconds, gpu, scratch, stay
         self.workspace = Workspace(**workspace)
@@ -59,7 +61,7 @@ def _read_request(*, task: dict[str, Any], end_mark: str) -> tuple[Task, str]:
 
 
 def _say(**message: object) -> None:
-    os.write(1, json.dumps(message).encode() + b"\n")
+    write_all(1, json.dumps(message).encode() + b"\n")
 
 
 def probe_env(task: Task, scratch: str) -> dict[str, str]:
@@ -202,10 +204,24 @@ def _run(task: Task, scratch: str, woken: int) -> dict[str, object]:
     env.update(observer.extra_env())
     env.update(stacks.prepare(scratch, task.workspace.python, bool(task.venv)))
 
+    not_started = ""
+
+    def start() -> int:
+        nonlocal not_started
+        pid, not_started = _start(task.argv, env, task.workspace)
+        _say(event="started", pid=pid)
+        return pid
+
+    def wait(pid: int) -> int | None:
+        return _wait(pid, task.seconds, observer, woken)
+
     started = time.monotonic()
-    pid, not_started = _start(task.argv, env, task.workspace)
-    _say(event="started", pid=pid)
-    status = _wait(pid, task.seconds, observer, woken)
+    if task.suite:
+        import suite
+
+        status = suite.Suite(task.suite, scratch, observer, woken, _say, start).run(env, task.seconds, wait)
+    else:
+        status = wait(start())
     seconds = time.monotonic() - started
     if status is None:
         observer.sample(process_tree.descendants())

@@ -37,5 +37,6 @@ mod safekeeping;
 mod shell;
 mod slurm;
 mod static_evidence;
+mod suite;
 mod support;
 mod verbose;

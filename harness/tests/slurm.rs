@@ -12,6 +12,7 @@ use crate::support::{Project, Ran, docker, is_running, wait_until};
 
 mod limits;
 mod nodes;
+mod suite;
 
 const TARGETS: &str = "[targets]
 gfx942 = { partition = 'main', constraint = 'mi300', gres = 'gpu:second:1' }

@@ -21,6 +21,7 @@ mod run;
 mod search;
 mod shell;
 mod slurm;
+mod suite;
 mod verbose;
 
 use std::process::ExitCode;
@@ -62,6 +63,8 @@ enum Command {
     Merge(merge::Args),
     /// Compare two runs: what regressed, what was fixed and which inputs changed
     Diff(diff::Args),
+    /// List a run's tests, with each one's result in each cell
+    Tests(suite::Args),
     /// Free disk space: limit the cache's size, and delete old runs
     Gc(gc::Args),
     /// Print the JSON Schema of a matrix file, for editors
@@ -99,6 +102,7 @@ impl Command {
             Command::Report(args) => report::execute(args),
             Command::Merge(args) => merge::execute(args, listener),
             Command::Diff(args) => diff::execute(args, listener),
+            Command::Tests(args) => suite::execute(args),
             Command::Gc(args) => gc::execute(args, listener),
             Command::Schema => init::print_schema(),
             Command::Import(args) => import::execute(args, listener),

@@ -12,12 +12,14 @@ use super::output;
 use crate::domain::model::{CellResult, Verdict};
 use crate::domain::names::CellId;
 use crate::domain::spec::CellSpec;
+use crate::domain::suite::observed::TestProgress;
 use crate::report;
 use crate::report::news;
 use crate::util::secrets::{Secrets, redact};
 use crate::util::text::one_line;
 use crate::workflow::events::{Event, Listener};
 
+const COUNT_PAUSE: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_millis(120);
 
 #[derive(Default)]
@@ -29,6 +31,8 @@ struct State {
     bars: Option<Bars>,
     done: usize,
     total: usize,
+    /// With no bars: when each suite's count was last printed, or first heard.
+    counted: HashMap<CellId, std::time::Instant>,
     secrets: Vec<Arc<Secrets>>,
 }
 
@@ -65,6 +69,7 @@ impl Listener for Progress {
             (Event::Working(text) | Event::Note(text), _) => state.say(text),
             (Event::Started(cell), Some(bars)) => bars.start(cell),
             (Event::Started(_), None) => {}
+            (Event::Tested(cell, progress), _) => state.tested(cell, progress),
             (Event::Finished(result), _) => state.finished(result),
             (Event::AllFinished, bars) => *bars = None,
             (Event::Searched(search), _) => {
@@ -95,7 +100,21 @@ impl State {
         }
     }
 
+    fn tested(&mut self, cell: &CellSpec, TestProgress { collected, ended, failed }: TestProgress) {
+        let line =
+            format!("{ended}/{} tests, {failed} failed: {}", collected.max(ended), one_line(&cell.title()));
+        if let Some(bars) = &self.bars {
+            return bars.running.get(&cell.id).into_iter().for_each(|bar| bar.set_message(line.clone()));
+        }
+        let counted = self.counted.entry(cell.id.clone()).or_insert_with(std::time::Instant::now);
+        if counted.elapsed() >= COUNT_PAUSE {
+            *counted = std::time::Instant::now();
+            self.say(line);
+        }
+    }
+
     fn finished(&mut self, result: &CellResult) {
+        self.counted.remove(&result.id);
         self.done += 1;
         if let Some(bars) = &mut self.bars {
             bars.overall.inc(1);

@@ -29,6 +29,9 @@ pub struct SearchArgs {
     /// The cell that fails; an axis with one value needs no flag
     #[arg(long, value_name = "AXIS=VALUE", value_parser = axis_and_value, num_args = 1..)]
     bad: Vec<(String, String)>,
+    /// Run only this test, as `gfxmatrix tests` names it; or all those of a function, class or file
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    test: Option<String>,
     /// Count a cell as passing only after N passes; use 3 or more for a flaky failure
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
     repeat: u16,
@@ -62,6 +65,7 @@ impl From<SearchArgs> for search::Options {
         search::Options {
             matrix: args.matrix,
             bad: args.bad,
+            test: args.test,
             repeat: args.repeat,
             resume: args.resume,
             report: args.out.map(|out| ReportOptions { out, publish: false, results_only: false }),

@@ -3,7 +3,7 @@
 //! The exit status, `diff`, searches, `[[expect]]`, causes, JUnit and the page all ask here.
 
 use super::gpu::{Gpu, Reality};
-use super::model::{CellResult, DeviceUse, Evidence, Verdict};
+use super::model::{CellResult, DeviceUse, Evidence, TestVerdict, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Judgement {
@@ -27,6 +27,18 @@ impl Verdict {
     /// Whether the verdict names a failure. To know how a result counts, ask `CellResult::judgement`.
     pub fn is_failure(self) -> bool {
         self.is_conclusive() && self != Verdict::Pass
+    }
+}
+
+impl TestVerdict {
+    /// Whether the test ran and failed.
+    pub fn is_failure(self) -> bool {
+        self.is_bad() && self != TestVerdict::Missing
+    }
+
+    /// Whether it keeps its cell from passing.
+    pub fn is_bad(self) -> bool {
+        self.of_cell().is_failure()
     }
 }
 
@@ -87,7 +99,8 @@ impl CellResult {
     /// between a pass and the failure that follows.
     pub fn is_firm(&self) -> bool {
         let was_run = !matches!(self.evidence, Some(Evidence::Reported | Evidence::Static));
-        was_run && self.says_something() && self.verdict != Verdict::Flaky
+        // Most nights of a large suite have a flaky test, and its other tests are firm all the same.
+        was_run && self.says_something() && (self.verdict != Verdict::Flaky || self.is_decided_by_tests())
     }
 
     /// A simulated pass fixes no real failure, and the reverse.

@@ -19,6 +19,7 @@ pub mod outcome;
 pub mod plan;
 pub mod requirement;
 pub mod spec;
+pub mod suite;
 pub mod template;
 pub mod verdict;
 pub mod wheel;

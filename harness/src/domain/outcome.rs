@@ -52,6 +52,9 @@ pub struct Observation {
     /// Whether its container had the render nodes of GPUs that it was not granted.
     #[serde(default)]
     pub saw_every_gpu: bool,
+    /// Null unless the probe is a suite of tests.
+    #[serde(default)]
+    pub suite: Option<super::suite::observed::SuiteRun>,
 }
 
 /// What was read from the whole of a probe's output, the part that the log drops included.

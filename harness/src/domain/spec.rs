@@ -56,6 +56,21 @@ impl CellSpec {
         self.wants_gpu() && (self.probe.gpu_optional || self.asks_for_cpu())
     }
 
+    /// How long the whole probe may take. Under pytest, `timeout_seconds` is the limit of one test.
+    pub fn time_limit(&self) -> f64 {
+        match self.probe.pytest() {
+            Some(Results::Pytest { seconds, .. }) => seconds.max(self.timeout_seconds),
+            _ => self.timeout_seconds,
+        }
+    }
+
+    /// Whether its tests may be shared among several GPUs.
+    pub fn can_spread(&self) -> bool {
+        let is_whole = self.probe.suite.as_ref().is_some_and(|suite| suite.only.is_none());
+        let is_allowed = matches!(self.probe.pytest(), Some(Results::Pytest { spread: true, .. }));
+        is_allowed && is_whole && self.wants_gpu() && !self.container.all_gpus
+    }
+
     /// The axes as `a=1 b=2`.
     pub fn title(&self) -> String {
         title(&self.axes)
@@ -191,6 +206,9 @@ impl Default for Install {
 pub struct Probe {
     pub program: Program,
     pub args: Vec<String>,
+    /// Set if the program runs tests, each of which gets a result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suite: Option<Suite>,
     /// Written to the probe's working folder: name, then content in base64.
     pub files: BTreeMap<String, String>,
     /// The folders and globs among its `files`, which keep their layout.
@@ -215,6 +233,38 @@ pub enum Program {
     /// A name in `Probe::files`, run by the cell's Python.
     Script(String),
     Command(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Suite {
+    pub results: Results,
+    /// The one test, function, class or file that a search is about.
+    pub only: Option<String>,
+}
+
+/// Where the results of a suite's tests come from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Results {
+    Pytest {
+        /// The limit of the whole suite.
+        seconds: f64,
+        /// The most failures that are run again alone.
+        reruns: u32,
+        spread: bool,
+    },
+    /// The files that match this pattern, once the program has ended.
+    Junit(String),
+}
+
+impl Probe {
+    /// Null unless it runs pytest.
+    pub fn pytest(&self) -> Option<&Results> {
+        self.suite
+            .as_ref()
+            .map(|suite| &suite.results)
+            .filter(|results| matches!(results, Results::Pytest { .. }))
+    }
 }
 
 /// Genesis imports OpenCV, VTK and pyglet, and builds a renderer with each scene.

@@ -1,10 +1,13 @@
 //! Causes in words, as `results.json` keeps them and every output shows them.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use crate::domain::blame::{self, ABSENT, AxisValues, Caveat, Counts, Extent, When};
-use crate::domain::model::{AxisInfo, AxisKind, RunRecord, Verdict};
+use crate::domain::model::{AxisInfo, AxisKind, CellResult, RunRecord, TestId, Verdict};
 use crate::domain::names::{CellId, Kind, Signature};
+use crate::domain::suite::causes::{self as of_tests, TestCause};
 use crate::domain::verdict::ONLY_STAGE;
 use crate::util::text::counted_as;
 
@@ -38,6 +41,12 @@ pub struct Cause {
     pub expected: bool,
     /// Whether it was seen only on simulated GPUs.
     pub simulated: bool,
+    /// The tests that fail so, if it is a cause of single tests.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<TestId>,
+    /// For such a cause: its results' positions in the run, and the reasons for which it was expected.
+    #[serde(skip)]
+    pub of_tests: Option<(Vec<usize>, Vec<String>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -46,25 +55,56 @@ pub struct Alternative {
     pub summary: String,
 }
 
-/// One for each signature. The cause with the most cells is first.
+/// One for each signature of a cell, the one with the most cells first; then those of single tests.
 pub fn of_run(record: &RunRecord) -> Vec<Cause> {
-    blame::causes_beside(&record.run.axes, &record.cells, &record.searches).into_iter().map(worded).collect()
+    let mut causes = blame::causes_beside(&record.run.axes, &record.cells, &record.searches);
+    let mut tests = of_tests::of_run(record);
+    tests.sort_by_key(|found| found.cause.expected);
+    // A cell that only repeats the failure of one of its tests needs no cause of its own.
+    let explained: HashSet<_> =
+        tests.iter().flat_map(|found| found.results.iter().map(|at| (*at, &found.cause.signature))).collect();
+    let is_own = |(at, cell): &(usize, &CellResult)| {
+        !cell.is_decided_by_tests()
+            || cell.signature.as_ref().is_none_or(|signature| !explained.contains(&(*at, signature)))
+    };
+    let mut repeated: HashSet<&Signature> = explained.iter().map(|(_, signature)| *signature).collect();
+    for (_, cell) in record.cells.iter().enumerate().filter(is_own) {
+        cell.signature.iter().for_each(|signature| _ = repeated.remove(signature));
+    }
+    causes.retain(|cause| !repeated.contains(&cause.signature));
+    causes.into_iter().map(worded).chain(tests.into_iter().map(worded_for_tests)).collect()
+}
+
+/// Such as "212 tests abort when gfx is gfx942".
+fn worded_for_tests(TestCause { cause, tests, results, expected, after }: TestCause) -> Cause {
+    let one = symptom(cause.verdict, cause.signal.as_deref(), cause.stage.as_deref());
+    let several = ["aborts", "segfaults", "times", "fails"]
+        .iter()
+        .fold(one.replace("crashes", "crash"), |words, verb| words.replace(verb, verb.trim_end_matches('s')));
+    let symptom = counted_as(tests.len(), &format!("test {one}"), &format!("tests {several}"));
+    let mut cause = worded_as(&symptom, cause);
+    let order = after.map(|after| format!("Run alone, it passes; it fails after {after}."));
+    cause.caveat = [order, cause.caveat].into_iter().flatten().reduce(|one, other| one + " " + &other);
+    Cause { tests, of_tests: Some((results, expected)), ..cause }
 }
 
 #[cfg(test)]
-pub fn causes(axes: &[AxisInfo], cells: &[crate::domain::model::CellResult]) -> Vec<Cause> {
+pub fn causes(axes: &[AxisInfo], cells: &[CellResult]) -> Vec<Cause> {
     blame::causes::causes(axes, cells).into_iter().map(worded).collect()
 }
 
 fn worded(cause: blame::Cause) -> Cause {
-    let symptom = symptom(cause.verdict, cause.signal.as_deref(), cause.stage.as_deref());
+    worded_as(&symptom(cause.verdict, cause.signal.as_deref(), cause.stage.as_deref()), cause)
+}
+
+fn worded_as(symptom: &str, cause: blame::Cause) -> Cause {
     let alternative = |other: blame::causes::Alternative| Alternative {
         summary: format!("{symptom} {}", clause(&other.condition)),
         when: other.when,
     };
     let caveats: Vec<String> = cause.caveats.iter().map(caveat).collect();
     Cause {
-        summary: summary(&symptom, &cause),
+        summary: summary(symptom, &cause),
         support: support(&cause.counts, !cause.conditions.is_empty()),
         caveat: (!caveats.is_empty()).then(|| caveats.join(" ")),
         alternatives: cause.alternatives.into_iter().map(alternative).collect(),
@@ -78,6 +118,8 @@ fn worded(cause: blame::Cause) -> Cause {
         or_when: cause.or_when,
         expected: cause.expected,
         simulated: cause.simulated,
+        tests: Vec::new(),
+        of_tests: None,
     }
 }
 

@@ -58,5 +58,6 @@ pub fn write(report: &Report, history: &History, targets: &[KnownTarget], folder
         },
     });
     write_script(folder, "index", &index)?;
-    Ok(digest(&(&report.record.run, &results, env!("CARGO_PKG_VERSION")), 10))
+    let sheets = Vec::from_iter(cells.iter().filter_map(|cell| Some(&cell.tests.as_ref()?.key)));
+    Ok(digest(&(&report.record.run, &results, sheets, env!("CARGO_PKG_VERSION")), 10))
 }

@@ -36,6 +36,8 @@ struct Detail<'a> {
     /// The cause's summary and page, and since when.
     failure: Option<[&'a str; 3]>,
     advice: Option<Advice>,
+    /// How many of its tests have each result.
+    tests: Option<String>,
     stages: &'a [Stage],
     ended_in: Option<&'a str>,
     sections: Vec<(&'static str, Facts)>,
@@ -73,7 +75,12 @@ pub fn write(
 
     let failure_of: HashMap<usize, &Failure> = failures
         .iter()
-        .flat_map(|failure| failure.results.iter().map(move |&result| (result, failure)))
+        .zip(report.causes)
+        .flat_map(|(failure, cause)| failure.results.iter().map(move |&result| (result, failure, cause)))
+        .filter(|(result, _, cause)| {
+            cause.tests.is_empty() || record.cells[*result].signature.as_ref() == Some(&cause.signature)
+        })
+        .map(|(result, failure, _)| (result, failure))
         .collect();
     record.cells.par_chunks(RESULTS_PER_FILE).enumerate().try_for_each(|(number, cells)| {
         let mut statuses = BTreeSet::new();
@@ -125,6 +132,7 @@ impl<'a> Detail<'a> {
                 .chain(environment.into_iter().flat_map(environment_flags))
                 .collect(),
             failure: None,
+            tests: super::suite::tally([cell]),
             advice: Advice::for_kind(report.rules, cell.kind.as_deref()),
             stages: &cell.stages,
             ended_in: cell.stage.as_deref(),

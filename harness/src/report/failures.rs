@@ -8,8 +8,10 @@ use super::causes::Cause;
 use super::status::Status;
 use super::{Report, text};
 use crate::domain::diagnosis::Rules;
-use crate::domain::model::{CellResult, History, RunRecord, Verdict};
+use crate::domain::model::{CellResult, History, RunRecord, TestChange, TestHistory, TestVerdict, Verdict};
 use crate::domain::names::Signature;
+
+const MAX_TESTS_NAMED: usize = 200;
 
 #[derive(Debug, Serialize)]
 pub struct Failure {
@@ -30,6 +32,9 @@ pub struct Failure {
     pub since: String,
     pub since_words: String,
     pub is_new: bool,
+    /// The first of its tests, each with its link, and how many more there are.
+    pub tests: Vec<(String, String)>,
+    pub more_tests: usize,
     /// Positions in the record.
     #[serde(skip)]
     pub results: Vec<usize>,
@@ -72,23 +77,47 @@ fn signature_of(cell: &CellResult) -> &str {
 }
 
 /// One for each cause, in the same order. `signatures` are the history's, scrubbed as the record is.
-pub fn failures(report: &Report, history: &History, signatures: &[Signature]) -> Vec<Failure> {
+pub fn failures(
+    report: &Report,
+    history: &History,
+    signatures: &[Signature],
+    past: &TestHistory,
+) -> Vec<Failure> {
     let cells = &report.record.cells;
     let mut by_signature: HashMap<&str, Vec<usize>> = HashMap::new();
     for (result, cell) in cells.iter().enumerate().filter(|(_, cell)| cell.verdict.is_failure()) {
         by_signature.entry(signature_of(cell)).or_default().push(result);
     }
     let affected = affected_in(report.record);
+    // The newest change of each test in each cell.
+    let changes: Changes =
+        past.changes.iter().rev().map(|change| ((&*change.test, &*change.cell), change)).collect();
+    let mut pages = BTreeSet::new();
     let failure = |cause: &Cause| {
-        let results = by_signature.remove(cause.signature.as_str()).unwrap_or_default();
+        let of_cells = || by_signature.remove(cause.signature.as_str()).unwrap_or_default();
+        let results = cause.of_tests.as_ref().map_or_else(of_cells, |(results, _)| results.clone());
         let members = || results.iter().map(|&result| &cells[result]);
-        let spell =
-            members().filter_map(|cell| Spell::of(cell, history, signatures)).min_by_key(|spell| spell.first);
+        let spell = |cell| match cause.of_tests {
+            Some(_) => Spell::of_tests(cell, cause, past, &changes),
+            None => Spell::of(cell, history, signatures),
+        };
+        let spell = members().filter_map(spell).min_by_key(|spell| spell.first);
         let (since, since_words, is_new) = since(spell, history, report.record.run.started);
-        let reasons: BTreeSet<_> = members().filter_map(|cell| cell.expected.as_deref()).collect();
+        let reasons: BTreeSet<_> = match &cause.of_tests {
+            Some((_, reasons)) => reasons.iter().map(String::as_str).collect(),
+            None => members().filter_map(|cell| cell.expected.as_deref()).collect(),
+        };
+        // Tests that share a signature may have several causes.
+        let mut name = crate::util::digest::digest(&cause.signature, 12);
+        while !pages.insert(name.clone()) {
+            name = crate::util::digest::digest(&(&name, cause.tests.first()), 12);
+        }
+        let named = cause.tests.iter().take(MAX_TESTS_NAMED);
         let real = members().filter(|cell| Status::of(cell).is_real_failure());
         Failure {
-            page: format!("failures/{}.html", crate::util::digest::digest(&cause.signature, 12)),
+            page: format!("failures/{name}.html"),
+            tests: named.map(|test| (text::sentence(test), super::suite::link(test))).collect(),
+            more_tests: cause.tests.len().saturating_sub(MAX_TESTS_NAMED),
             summary: text::capitalised(&text::sentence(&cause.summary)),
             affected: text::capitalised(&affected(cause)),
             support: text::sentence(&cause.support),
@@ -100,7 +129,12 @@ pub fn failures(report: &Report, history: &History, signatures: &[Signature]) ->
                 .take(5)
                 .map(|other| text::sentence(&other.summary))
                 .collect(),
-            statuses: super::status::tally(members()).into_keys().collect(),
+            statuses: match cause.of_tests {
+                Some(_) => Vec::from_iter(
+                    members().map(|cell| status_of_tests(cell, cause)).collect::<BTreeSet<_>>(),
+                ),
+                None => super::status::tally(members()).into_keys().collect(),
+            },
             expected: reasons
                 .iter()
                 .take(3)
@@ -117,6 +151,13 @@ pub fn failures(report: &Report, history: &History, signatures: &[Signature]) ->
     report.causes.iter().map(failure).collect()
 }
 
+fn status_of_tests(cell: &CellResult, cause: &Cause) -> Status {
+    let expected = cause.expected.then(String::new);
+    Status::of(&CellResult { verdict: cause.verdict, expected, ..cell.with_only(TestVerdict::Fail) })
+}
+
+type Changes<'a> = HashMap<(&'a str, &'a str), &'a TestChange>;
+
 /// The latest runs in which a cell failed as it does now. Runs that could not judge it do not end one.
 struct Spell {
     first: usize,
@@ -125,6 +166,22 @@ struct Spell {
 }
 
 impl Spell {
+    /// The longest spell of the cause's tests that fail in the cell.
+    fn of_tests(cell: &CellResult, cause: &Cause, past: &TestHistory, changes: &Changes) -> Option<Spell> {
+        let (sheet, oldest) = (cell.sheet()?, *past.first_runs.get(&cell.id)? as usize);
+        let is_real = Status::of(&cell.with_only(TestVerdict::Pass)).is_real_pass();
+        let spell = |test: &str| match changes.get(&(test, &*cell.id)) {
+            Some(change) => {
+                let passed = is_real && change.before == Some(TestVerdict::Pass);
+                Spell { first: change.run as usize, before: Some((change.earlier_run as usize, passed)) }
+            }
+            None => Spell { first: oldest, before: None },
+        };
+        let failing =
+            cause.tests.iter().filter(|test| sheet.get(test).is_some_and(|test| test.verdict.is_failure()));
+        failing.take(MAX_TESTS_NAMED).map(|test| spell(test)).min_by_key(|spell| spell.first)
+    }
+
     /// With no such run in the history, the spell begins after its end.
     fn of(cell: &CellResult, history: &History, signatures: &[Signature]) -> Option<Spell> {
         let mut status = Status::of_past(cell);

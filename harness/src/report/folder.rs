@@ -10,8 +10,9 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 
 const LIST: &str = ".gfxmatrix-files";
-/// Every file that can go stale is in one of these.
-const SUBFOLDERS: [&str; 6] = ["artifacts/", "badges/", "data/", "failures/", "logs/", "tables/"];
+/// Every file that can go stale is one of these, or in one.
+const SUBFOLDERS: [&str; 7] =
+    ["artifacts/", "badges/", "data/", "failures/", "logs/", "tables/", "tests.html"];
 
 pub struct Folder {
     root: PathBuf,

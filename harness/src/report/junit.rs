@@ -39,6 +39,7 @@ pub fn junit(report: &Report) -> quick_junit::Report {
         suite.add_test_cases(cases);
         junit.add_test_suite(suite);
     }
+    junit.add_test_suites(super::suite::junit::suites(report));
     junit
 }
 

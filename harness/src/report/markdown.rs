@@ -184,6 +184,10 @@ fn causes<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
         let mut block =
             format!("**{summary}.** {}.{flags}\n\n", escape(&text::capitalised(&affected(cause))));
         block += &fenced("text", &text::sentence(&cause.error));
+        block.extend(
+            (!cause.tests.is_empty())
+                .then(|| format!("Tests: {}\n\n", escape(&super::suite::named(&cause.tests)))),
+        );
         block.extend(cause.caveat.iter().map(|caveat| format!("Note: {}\n\n", escape(caveat))));
         block +=
             &format!("<details><summary>Details</summary>\n\n{}.\n\n</details>\n\n", escape(&cause.support));

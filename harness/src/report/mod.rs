@@ -30,6 +30,7 @@ pub mod search_answers;
 mod searches;
 mod stacks;
 mod status;
+pub mod suite;
 mod table;
 mod terminal;
 mod text;
@@ -46,6 +47,7 @@ use grid::Grid;
 use crate::domain::diagnosis::Rules;
 use crate::domain::knowledge::targets::Targets;
 use crate::domain::model::{History, RESULTS_SCHEMA, RunRecord};
+use crate::domain::suite::output::Sheets;
 use crate::execution::config;
 pub use install::Recipe;
 pub use scrub::Scrubber;
@@ -86,6 +88,8 @@ struct Results<'a> {
     #[serde(flatten)]
     record: &'a RunRecord,
     causes: &'a [Cause],
+    #[serde(flatten)]
+    sheets: Sheets,
 }
 
 /// Writes every output into `out`, in place of an earlier report's, and returns the causes.
@@ -115,7 +119,12 @@ fn results_and_logs(input: &Input, folder: &Folder) -> Result<(Scrubber, RunReco
     folder.replace("results.json", |file| {
         serde_json::to_writer_pretty(
             &mut *file,
-            &Results { schema: RESULTS_SCHEMA, record: &record, causes: &causes },
+            &Results {
+                schema: RESULTS_SCHEMA,
+                record: &record,
+                causes: &causes,
+                sheets: Sheets::of(&record.cells),
+            },
         )?;
         Ok(writeln!(file)?)
     })?;
@@ -132,7 +141,10 @@ fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>>
 
     let signatures: Vec<_> =
         input.history.signatures.iter().map(|known| scrubber.text(known).into()).collect();
-    let failures = failures::failures(&report, input.history, &signatures);
+    let mut past = input.history.tests.clone();
+    past.changes.iter_mut().for_each(|change| change.test = scrubber.text(&change.test).into());
+    let failures = failures::failures(&report, input.history, &signatures, &past);
+    let tests = suite::page::write(&report, input.history, &past, folder)?;
     // Reading the table takes time that a run with no GPU cell need not spend.
     let targets = record.cells.iter().any(|cell| cell.wants_gpu()).then(config::targets).transpose()?;
     let targets = targets.as_ref().map_or(&[][..], Targets::all);
@@ -140,7 +152,7 @@ fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>>
     feed::write(&report, &answers, &failures, folder)?;
     details::write(&report, &failures, input.history, out, folder)?;
     let version = data::write(&report, input.history, targets, folder)?;
-    pages::write(&report, &answers, &failures, &version, folder)?;
+    pages::write(&report, &answers, &failures, tests.as_ref(), &version, folder)?;
     Ok(causes)
 }
 

@@ -31,6 +31,7 @@ pub fn headline(diff: &Diff) -> String {
         (diff.new.len(), "new cell", "new cells"),
         (diff.gone.len(), "cell removed", "cells removed"),
         (diff.unjudged.len(), "cell not tested", "cells not tested"),
+        (diff.untested.len(), "cell with tests that no longer run", "cells with tests that no longer run"),
     ];
     let counts = counts.into_iter().filter(|(count, ..)| *count > 0);
     let counts: Vec<String> = counts.map(|(count, one, several)| counted_as(count, one, several)).collect();
@@ -57,6 +58,7 @@ pub fn sections(diff: &Diff) -> Vec<Section> {
         ("New", grouped(diff, new.into_iter())),
         ("No longer in the matrix", gone.collect()),
         ("Not tested this time", items(&diff.unjudged)),
+        ("Tests that are now skipped or gone", items(&diff.untested)),
         ("Inputs that changed", moved.collect()),
     ];
     let section = |(title, mut items): (_, Vec<Vec<String>>)| {
@@ -96,6 +98,14 @@ fn describe(diff: &Diff, change: &Change) -> Vec<String> {
     let unused = if change.gpu_unused { " without using the GPU" } else { "" };
     let simulated = if change.evidence == Some(Evidence::Simulated) { " (simulated)" } else { "" };
     let mut lines = vec![format!("{was}{}{unused}{simulated}", change.verdict.name())];
+    if !change.tests.is_empty() {
+        lines[0] = format!("{} (the cell: {})", counted_as(change.tests.len(), "test", "tests"), lines[0]);
+        lines.extend(change.tests.iter().take(MAX_LISTED).map(|test| format!("test {test}")));
+        lines.extend(
+            (change.tests.len() > MAX_LISTED)
+                .then(|| format!("and {} more", change.tests.len() - MAX_LISTED)),
+        );
+    }
     lines.extend(change.culprits.iter().map(culprit_words));
     lines.extend(
         change.error.iter().map(|error| format!("error: {}", error.lines().next().unwrap_or_default())),

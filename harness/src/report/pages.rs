@@ -28,7 +28,8 @@ macro_rules! embedded {
 }
 
 /// Tera escapes only templates whose names end in `.html`.
-const TEMPLATES: [(&str, &str); 7] = embedded!(
+const TEMPLATES: [(&str, &str); 8] = embedded!(
+    "tests.html",
     "site.css",
     "base.html",
     "parts.html",
@@ -38,6 +39,8 @@ const TEMPLATES: [(&str, &str); 7] = embedded!(
     "failures.html"
 );
 const SCRIPTS: [(&str, &str); 5] = embedded!("core.js", "finder.js", "table.js", "cell.js", "start.js");
+
+const TESTS_SCRIPTS: [(&str, &str); 2] = embedded!("core.js", "tests.js");
 
 #[derive(Serialize)]
 struct Masthead {
@@ -86,6 +89,7 @@ pub fn write(
     report: &Report,
     answers: &[Answer],
     failures: &[Failure],
+    tests: Option<&super::suite::page::Overview>,
     version: &str,
     folder: &Folder,
 ) -> Result<()> {
@@ -124,6 +128,12 @@ pub fn write(
 
     let mut context = pages.context("");
     context.insert("version", version);
+    context.insert("tests", &tests);
+    if tests.is_some() {
+        let script = TESTS_SCRIPTS.map(|(_, script)| script).join("\n");
+        folder.write("data/tests-page.js", format!("\"use strict\";\n{script}"))?;
+        pages.write("tests.html", "tests.html", &context)?;
+    }
     context.insert("table", &table_pages[0]);
     context.insert("answers", first(answers, FIRST_PAGE_ANSWERS));
     context.insert("failures", first(failures, FIRST_PAGE_CAUSES));

@@ -2,7 +2,7 @@
 //!
 //! The record is cleaned once, before anything is rendered, so no output can forget to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::LazyLock;
 
 use anyhow::Result;
@@ -11,7 +11,7 @@ use regex::{Captures, Regex, RegexBuilder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::domain::model::{RunRecord, UNSET};
+use crate::domain::model::{CellResult, RunRecord, Sheet, Test, TestId, Tests, UNSET};
 use crate::util::secrets::{MASK, Secrets, is_secret_name};
 
 /// A user's folder, wherever it is mounted; or root's, at the start of a path.
@@ -78,10 +78,40 @@ impl Scrubber {
             }
             clean.hosts.insert(self.text(key), shown);
         }
+        self.copy_tests(&record.cells, &mut clean.cells)?;
         // These are too short to be masked in running text.
         let variables = clean.cells.iter_mut().flat_map(|cell| &mut cell.env);
         variables.filter(|(name, _)| is_secret_name(name)).for_each(|(_, value)| *value = MASK.to_owned());
         Ok(clean)
+    }
+
+    /// A sheet is not written with its cell, so `all_text` drops it.
+    fn copy_tests(&self, cells: &[CellResult], clean: &mut [CellResult]) -> Result<()> {
+        let suites = || cells.iter().filter_map(|cell| cell.tests.as_ref());
+        let lists: BTreeMap<_, _> =
+            suites().map(|tests| tests.sheet.list()).map(|list| (&list.key, &list.ids)).collect();
+        let is_clean = |ids: &[TestId]| ids.par_iter().all(|id| *self.text(id) == **id);
+        let clean_lists: BTreeSet<_> =
+            lists.into_iter().filter(|(_, ids)| is_clean(ids)).map(|(key, _)| key).collect();
+        let sheets: BTreeMap<_, _> = suites().map(|tests| (&tests.key, tests)).collect();
+        let scrub = |(key, tests): (_, &Tests)| {
+            let notes = tests.sheet.notes();
+            let scrubbed = self.all_text(&notes.to_vec())?;
+            if scrubbed == notes && clean_lists.contains(&tests.sheet.list().key) {
+                return Ok((key, tests.clone()));
+            }
+            let scrubbed: HashMap<_, _> = notes.iter().zip(scrubbed).collect();
+            let one = |test: Test| {
+                (self.text(test.id).into(), (test.verdict, test.note.map(|note| scrubbed[note].clone())))
+            };
+            Ok((key, Tests::new(Sheet::new(tests.sheet.iter().map(one).collect()), false)))
+        };
+        let sheets: BTreeMap<_, _> = sheets.into_par_iter().map(scrub).collect::<Result<_>>()?;
+        for (cell, clean) in cells.iter().zip(clean) {
+            clean.tests =
+                cell.tests.as_ref().map(|tests| Tests { decide: tests.decide, ..sheets[&tests.key].clone() });
+        }
+        Ok(())
     }
 
     pub fn all_text<T: Serialize + DeserializeOwned>(&self, data: &T) -> Result<T> {

@@ -78,11 +78,15 @@ pub fn unexpected_passes(record: &RunRecord) -> Option<String> {
 pub fn terminal_summary(record: &RunRecord, causes: &[Cause]) -> String {
     let (grid, affected) = (Grid::new(record), super::failures::affected_in(record));
     let mut lines = vec![headline(record, &grid)];
+    lines.extend(super::suite::tally(&record.cells).map(|tally| format!("tests, over all cells: {tally}")));
     for cause in causes.iter().take(MAX_CAUSES) {
         let flags = [(cause.expected, " (expected)"), (cause.simulated, " (simulated)")];
         let flags: String = flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag).collect();
         lines.push(format!("cause{flags}: {}; {}", text::sentence(&cause.summary), affected(cause)));
         lines.push(format!("  | {}", text::line(&secrets::redact(&cause.error), 200)));
+        lines.extend(
+            (!cause.tests.is_empty()).then(|| format!("  tests: {}", super::suite::named(&cause.tests))),
+        );
         lines.extend(cause.caveat.iter().map(|caveat| format!("  note: {}", text::sentence(caveat))));
     }
     if causes.len() > MAX_CAUSES {
@@ -120,5 +124,6 @@ pub fn result_line(result: &CellResult) -> String {
     let error = result.error.as_deref().and_then(|error| error.lines().next());
     let error = error.map_or(String::new(), |error| format!(": {}", head(error, 160)));
     let title = one_line(&title(&result.axes));
-    format!("{}{notes} {} {title}{error}", result.verdict.name(), result.id)
+    let tests = super::suite::tally([result]).map_or(String::new(), |tally| format!(" (tests: {tally})"));
+    format!("{}{notes} {} {title}{tests}{error}", result.verdict.name(), result.id)
 }

@@ -34,7 +34,7 @@ impl Store {
         let mut inheriting = open.clone();
         inheriting.retain(|cell| last.info.has_shared_values_of(&cell.axes));
         let query = "SELECT detail FROM results WHERE run = ? AND final = 1 AND cell = ?
-                     AND verdict NOT IN ('skipped', 'error', 'flaky')";
+                     AND verdict NOT IN ('skipped', 'error') AND (verdict != 'flaky' OR sheet IS NOT NULL)";
         for run in self.runs_before(last)? {
             let before = inheriting.len();
             inheriting.retain(|cell| run.info.has_shared_values_of(&cell.axes));
@@ -44,7 +44,7 @@ impl Store {
             } else {
                 let mut cells = Vec::new();
                 for id in open.iter().map(|cell| &cell.id).collect::<BTreeSet<_>>() {
-                    cells.extend(self.select_json::<CellResult>(query, (run.seq, id.as_str()))?);
+                    cells.extend(self.select_results(query, (run.seq, id.as_str()))?);
                 }
                 if cells.is_empty() && !lacked_a_value {
                     continue;
@@ -80,7 +80,7 @@ impl Store {
         let Some((detail, old_spec, old_probe)) = row else { return Ok(None) };
         let (spec, probe) = stored_parts(cell, secrets)?;
         Ok(Some(LastResult {
-            result: serde_json::from_str(&detail)?,
+            result: self.with_tests(serde_json::from_str(&detail)?)?,
             is_of_same_spec: old_spec.zip(old_probe) == Some((document_key(&spec), document_key(&probe))),
         }))
     }

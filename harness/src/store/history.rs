@@ -44,6 +44,7 @@ impl Store {
             }
         }
         history.cells = cells.into_iter().map(|(id, past)| (id.into(), past)).collect();
+        history.tests = self.test_changes(&runs)?;
         Ok(history)
     }
 }

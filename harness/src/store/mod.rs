@@ -10,9 +10,13 @@ mod results;
 mod retention;
 mod runs;
 mod searches;
+mod suites;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -25,13 +29,14 @@ pub use retention::Retention;
 pub use runs::{Purpose, Run};
 pub use searches::as_stored;
 
+use crate::domain::model::TestList;
 use crate::util::digest::digest;
 use crate::util::error::BadInput;
 
 const FILE: &str = "store.sqlite";
 const OPENING_LOCK: &str = "opening.lock";
 /// The script at position N takes a store from version N to N + 1.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("suites.sql")];
 /// How long to wait for another harness's write.
 const BUSY_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -42,6 +47,8 @@ pub struct Store {
     identity: Option<(u64, u64)>,
     /// Where `db` is, if the store is read-only.
     copy: Option<tempfile::TempDir>,
+    /// The lists of tests that have been read or written, by key.
+    lists: RefCell<HashMap<String, Arc<TestList>>>,
 }
 
 impl Store {
@@ -60,7 +67,13 @@ impl Store {
             let opening = File::create(folder.join(OPENING_LOCK))?;
             opening.lock()?;
             let db = Connection::open(folder.join(FILE))?;
-            let store = Store { db, identity: access::identity(&dir.join(FILE)), dir, copy };
+            let store = Store {
+                db,
+                identity: access::identity(&dir.join(FILE)),
+                dir,
+                copy,
+                lists: RefCell::default(),
+            };
             store.db.busy_timeout(BUSY_PATIENCE)?;
             store.migrate()?;
             anyhow::Ok(store)

@@ -44,12 +44,13 @@ impl Store {
         for (name, value) in &mut result.env {
             *value = entry.secrets.redact_variable(name, value);
         }
+        result.tests.iter_mut().try_for_each(|tests| self.put_tests(tests))?;
         // Many cells share a probe, whose files may be large.
         let (spec, probe) = entry.spec.map(|spec| stored_parts(spec, entry.secrets)).transpose()?.unzip();
         let [spec, probe] = [spec, probe].map(|part| part.map(|part| self.put_document(&part)).transpose());
         let mut insert = self.db.prepare_cached(
-            "INSERT INTO results (run, position, cell, host, final, verdict, evidence, gpu_used, signature, inputs, environment, spec, probe, detail)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO results (run, position, cell, host, final, verdict, evidence, gpu_used, signature, inputs, environment, spec, probe, sheet, detail)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?;
         insert.execute(rusqlite::params![
             run.seq,
@@ -65,6 +66,7 @@ impl Store {
             result.environment,
             spec?,
             probe?,
+            result.tests.as_ref().map(|tests| &tests.key),
             serde_json::to_string(result)?,
         ])?;
         Ok(())
@@ -81,10 +83,12 @@ impl Store {
         if let Some(environment) = environment {
             result.environment = Some(self.put_document(environment)?);
         }
+        result.tests.iter_mut().try_for_each(|tests| self.put_tests(tests))?;
+        let sheet = result.tests.as_ref().map(|tests| &tests.key);
         self.db.execute(
-            "UPDATE results SET seq = (SELECT max(seq) + 1 FROM results), verdict = ?, evidence = ?, environment = ?, detail = ?
+            "UPDATE results SET seq = (SELECT max(seq) + 1 FROM results), sheet = ?, verdict = ?, evidence = ?, environment = ?, detail = ?
              WHERE run = ? AND final AND cell = ? AND host IS ?",
-            (result.verdict.name(), word(&result.evidence), &result.environment, serde_json::to_string(result)?, run.seq, result.id.as_str(), &result.host),
+            (sheet, result.verdict.name(), word(&result.evidence), &result.environment, serde_json::to_string(result)?, run.seq, result.id.as_str(), &result.host),
         )?;
         Ok(transaction.commit()?)
     }
@@ -106,7 +110,7 @@ impl Store {
         let by_id: HashMap<&str, &CellSpec> = cells.iter().map(|cell| (cell.id.as_str(), &**cell)).collect();
         let mut kept = HashMap::new();
         for (seq, detail, spec, probe) in rows.collect::<Result<Vec<_>, _>>()? {
-            let result: CellResult = serde_json::from_str(&detail)?;
+            let result = self.with_tests(serde_json::from_str(&detail)?)?;
             let now = by_id.get(result.id.as_str()).map(|cell| stored_parts(cell, secrets)).transpose()?;
             if result.says_something()
                 && now.map(|(spec, probe)| (digest(&spec, 16), digest(&probe, 16))) == spec.zip(probe)
@@ -142,7 +146,7 @@ impl Store {
     pub fn result_with_inputs(&self, cell: &CellId, inputs: &str) -> Result<Option<CellResult>> {
         let query =
             "SELECT detail FROM results WHERE cell = ? AND inputs = ? AND final ORDER BY seq DESC LIMIT 1";
-        Ok(self.select_json(query, (cell.as_str(), inputs))?.pop())
+        Ok(self.select_results(query, (cell.as_str(), inputs))?.pop())
     }
 
     /// The newest result of the cell whose id starts so, preferring one that ran, with its spec.

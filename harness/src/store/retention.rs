@@ -94,6 +94,7 @@ impl Store {
             self.db.execute("DELETE FROM runs WHERE seq = ?", [run.seq])?;
         }
         if !expired.runs.is_empty() {
+            self.prune_tests()?;
             self.db.execute(
                 "DELETE FROM documents WHERE digest IN (
                      SELECT digest FROM documents EXCEPT SELECT host FROM results EXCEPT SELECT environment FROM results

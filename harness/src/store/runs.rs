@@ -122,7 +122,7 @@ impl Store {
     }
 
     pub fn load(&self, run: &Run) -> Result<RunRecord> {
-        let cells: Vec<CellResult> = self.select_json(
+        let cells = self.select_results(
             "SELECT detail FROM results WHERE run = ? AND final ORDER BY position, seq",
             [run.seq],
         )?;

@@ -34,7 +34,7 @@ impl Store {
 
     /// The cell's newest pass in a `run` of the matrix.
     pub fn last_pass(&self, matrix: &str, like: &CellResult) -> Result<Option<CellResult>> {
-        let passes: Vec<CellResult> = self.select_json(
+        let passes = self.select_results(
             "SELECT detail FROM results JOIN runs ON runs.seq = run
              WHERE cell = ? AND matrix = ? AND purpose = 'run' AND final AND verdict = 'pass'
              ORDER BY started DESC, results.seq DESC",
@@ -67,7 +67,7 @@ impl Store {
         secrets: &Secrets,
     ) -> Result<Vec<CellResult>> {
         let (_, probe) = stored_parts(cell, secrets)?;
-        self.select_json(
+        self.select_results(
             "SELECT detail FROM results WHERE seq IN (
                  SELECT max(results.seq) FROM results JOIN runs ON runs.seq = run
                  WHERE cell = ? AND matrix = ? AND final AND (probe IS NULL OR probe = ?) GROUP BY host, verdict

@@ -21,6 +21,8 @@ pub enum Event<'a> {
     /// A step on the way to a cell's result, such as an installation.
     Working(&'a str),
     Started(&'a CellSpec),
+    /// How far the suite of a cell that is running has got.
+    Tested(&'a CellSpec, crate::domain::suite::observed::TestProgress),
     Finished(&'a CellResult),
     /// No more cells will run.
     AllFinished,

@@ -28,4 +28,5 @@ pub mod shell;
 pub mod simulation;
 pub mod slurm;
 mod stored_cell;
+pub mod suite;
 mod world;

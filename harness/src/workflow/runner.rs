@@ -78,6 +78,8 @@ impl Runner<'_> {
                     known_inputs: known_inputs.clone(),
                     backtrace: request.backtrace,
                     rules: Arc::clone(self.rules),
+                    may_spread: self.may_be_long(&request.cell)?,
+                    part: Default::default(),
                 });
                 origins.push((at, attempt, log));
             }
@@ -97,6 +99,9 @@ impl Runner<'_> {
                     let cell = &requests[origins[job].0].cell;
                     tracing::info!("cell {} started: {}", cell.id, cell.title());
                     self.listener.hear(Event::Started(cell))
+                }
+                scheduler::Event::Tested(job, progress) => {
+                    self.listener.hear(Event::Tested(&requests[origins[job].0].cell, progress))
                 }
                 scheduler::Event::Finished(job, mut outcome) => {
                     if let End::Uninstallable(refusal) = &outcome.end {
@@ -130,6 +135,13 @@ impl Runner<'_> {
             self.scheduler.cancel(&handle);
         }
         watched.and_then(|()| self.store.set_handle(run, None)).map(|()| results)
+    }
+
+    /// Each part of a suite collects all of it, so a short one gains nothing from more GPUs.
+    fn may_be_long(&self, cell: &CellSpec) -> Result<bool> {
+        const LONG_SECONDS: f64 = 60.0;
+        Ok(cell.can_spread()
+            && self.store.suite_seconds(&cell.id)?.is_none_or(|seconds| seconds >= LONG_SECONDS))
     }
 
     /// The inputs with which the cell has a stored result of as many attempts as are asked for.
@@ -228,9 +240,7 @@ impl Runner<'_> {
         outcome: Option<&Outcome>,
         is_final: bool,
     ) -> Result<()> {
-        let reason = |rule: &Expectation| rule.reason.clone();
-        result.expected = request.expectations.iter().find(|rule| rule.foresees(result)).map(reason);
-        result.unexpected_pass = request.expectations.first().filter(|_| result.is_good()).map(reason);
+        crate::domain::suite::expect::apply(&request.expectations, result);
         result.rerun = self.rerun_command(&request.cell);
         let entry = Entry {
             position: request.position,

@@ -2,6 +2,7 @@
 
 mod baseline;
 pub mod gaps;
+mod suite;
 #[cfg(test)]
 pub mod tests;
 
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use self::baseline::Night;
 use crate::domain::difference::{self, Circumstances, Move};
 use crate::domain::model::{
-    Axes, AxisInfo, AxisKind, CellResult, Culprit, Evidence, RunInfo, RunRecord, UNSET, Verdict,
+    Axes, AxisInfo, AxisKind, CellResult, Culprit, Evidence, RunInfo, RunRecord, TestId, UNSET, Verdict,
 };
 use crate::domain::names::{AxisName, CellId, Kind};
 
@@ -33,6 +34,9 @@ pub struct Diff {
     pub gone: Vec<Gone>,
     /// Skipped or ended in `error`, after a result on the night before.
     pub unjudged: Vec<Change>,
+    /// With tests that had a result before, and are now skipped or gone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untested: Vec<Change>,
     pub unexpected_passes: Vec<Change>,
     /// Each input that moved in any cell, whatever came of it.
     pub moved: Vec<Moved>,
@@ -57,6 +61,9 @@ pub struct Change {
     pub gpu_unused: bool,
     pub kind: Option<Kind>,
     pub error: Option<String>,
+    /// The tests that it is about.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<TestId>,
     /// The reason of the `[[expect]]` rule that covers it.
     pub expected: Option<String>,
     pub old_verdict: Option<Verdict>,
@@ -154,7 +161,13 @@ impl<'a> EarlierRuns<'a> {
                 .unwrap_or_default();
             moved.iter().for_each(|one| *moves.entry(one.clone()).or_default() += 1);
             if result.unexpected_pass.is_some() {
-                diff.unexpected_passes.push(change(now, old, moved.clone()));
+                let (error, expected) = (None, result.unexpected_pass.clone());
+                diff.unexpected_passes.push(Change { error, expected, ..change(now, old, moved.clone()) });
+            }
+            if old.is_some_and(|was| {
+                suite::compare(&mut diff, was.result, result, || change(now, old, moved.clone()))
+            }) {
+                continue;
             }
             let list = match old.map(|old| (old.result, old.result.is_good(), result.is_good())) {
                 _ if result.verdict == Verdict::Flaky => &mut diff.flaky,
@@ -164,7 +177,7 @@ impl<'a> EarlierRuns<'a> {
                 Some((old, false, false)) if old.signature != result.signature => &mut diff.changed,
                 Some(_) => continue,
             };
-            list.push(change(now, old, moved));
+            list.push(Change { tests: suite::failed_in(result), ..change(now, old, moved) });
         }
         diff.moved = moves.into_iter().map(|(what, cells)| Moved { what, cells }).collect();
         diff.gone = self.last.map(|last| gone(last, record)).unwrap_or_default();
@@ -183,7 +196,11 @@ fn change(ResultInRun { result, record }: ResultInRun, old: Option<ResultInRun>,
         gpu_unused: result.left_its_gpu_unused(),
         kind: result.kind.clone(),
         error: result.error.clone(),
-        expected: result.expected.clone().or_else(|| result.unexpected_pass.clone()),
+        tests: Vec::new(),
+        expected: result
+            .expected
+            .clone()
+            .or_else(|| result.unexpected_pass.clone().filter(|_| result.is_good())),
         old_verdict: old.map(|old| old.result.verdict),
         old_run: old.map(|old| old.record.run.id.clone()),
         moved,
@@ -238,6 +255,7 @@ impl Diff {
             &mut self.fixes,
             &mut self.changed,
             &mut self.flaky,
+            &mut self.untested,
             &mut self.unexpected_passes,
         ];
         let moves = lists.into_iter().flatten().flat_map(|change| &mut change.moved);

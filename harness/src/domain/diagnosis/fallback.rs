@@ -35,6 +35,13 @@ impl Rules {
         self.in_users_words(bytes).or_else(|| found.min().map(|(_, line)| line))
     }
 
+    /// Patterns of which each line that `cpu_line` finds matches one.
+    pub fn cpu_wordings(&self) -> Vec<String> {
+        let mut wordings = self.patterns_tagged(rules::Tag::OnCpu);
+        wordings.extend(STARTED_ON_CPU.map(String::from));
+        wordings
+    }
+
     fn in_users_words(&self, bytes: &[u8]) -> Option<String> {
         let wordings = self.users_cpu_wordings()?;
         let text = String::from_utf8_lossy(bytes);

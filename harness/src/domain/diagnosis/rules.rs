@@ -157,6 +157,12 @@ impl Rules {
         self.files().flat_map(|file| &file.kind).any(|kind| kind.name == *name && kind.tags.contains(&tag))
     }
 
+    /// The wordings of the kinds that have the tag.
+    pub fn patterns_tagged(&self, tag: Tag) -> Vec<String> {
+        let kinds = self.files().flat_map(|file| &file.kind).filter(|kind| self.has_tag(&kind.name, tag));
+        kinds.flat_map(|kind| kind.patterns.iter().chain(&kind.warnings)).cloned().collect()
+    }
+
     /// Every name that a result's kind can have, sorted.
     pub fn kind_names(&self) -> Vec<&str> {
         let names = self.files().flat_map(|file| &file.kind).map(|kind| kind.name.as_str());

@@ -117,6 +117,7 @@ impl Setting {
             Variable(name) => cell.env.get(name).map(|value| format!("{value:?}")),
             File(name) => probe.files.get(name).cloned(),
             Program if probe.program == spec::Program::Missing => None,
+            Program if probe.suite.is_some() => serde_json::to_string(&(&probe.program, &probe.suite)).ok(),
             Program => serde_json::to_string(&probe.program).ok(),
             Tree => probe.tree.as_ref().map(|tree| tree.digest.clone()),
             Mounts => {
@@ -177,6 +178,7 @@ impl Setting {
             File(name) => entry(name, &from.probe.files, &mut probe.files),
             Program => {
                 (probe.program, probe.files) = (from.probe.program.clone(), from.probe.files.clone());
+                probe.suite.clone_from(&from.probe.suite);
                 environment.probe_libraries = probe.program.libraries();
             }
             Tree => probe.tree.clone_from(&from.probe.tree),

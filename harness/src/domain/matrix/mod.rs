@@ -9,6 +9,7 @@ mod probes;
 mod rules;
 mod sections;
 mod settings;
+mod suite;
 #[cfg(test)]
 pub mod tests;
 mod workspace;
@@ -132,6 +133,18 @@ pub trait Files {
 }
 
 impl Matrix {
+    /// Makes the probe of `cell` run only this test, in every cell.
+    pub fn narrow_to_test(&mut self, cell: &[usize], test: &str) -> Result<(), BadInput> {
+        let mut values = self.axes.iter_mut().zip(cell).map(|(axis, value)| &mut axis.values[*value]);
+        let probe = values.find_map(|value| value.settings.probe.as_mut());
+        let Some(suite) = probe.and_then(|probe| Arc::make_mut(probe).suite.as_mut()) else {
+            let hint = "give the probe `pytest` or `junit`, or name one that has it with --bad probe=NAME";
+            return Err(BadInput::new("--test names a test, but the cell's probe is no suite").hint(hint));
+        };
+        suite.only = Some(test.trim().trim_start_matches("./").trim_end_matches('/').to_owned());
+        Ok(())
+    }
+
     pub fn parse(
         source: SourceFile,
         targets: &Targets,

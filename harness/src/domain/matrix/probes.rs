@@ -12,6 +12,7 @@ use crate::domain::template::{OF_CELL, OF_ENVIRONMENT};
 
 pub const KEYS: [&str; 8] =
     ["builtin", "script", "command", "args", "files", "options", "timeout", "needs-gpu"];
+pub const SUITE_KEYS: [&str; 6] = ["pytest", "runner", "junit", "suite-timeout", "reruns", "spread"];
 pub const OPTION_KEYS: [&str; 2] = ["backend", "init-order"];
 const BUILTINS: [&str; 5] = ["genesis", "genesis-scene", "quadrants", "torch", "hip"];
 
@@ -49,12 +50,14 @@ pub fn default_for(axes: &[Axis], install: &Install) -> Arc<Probe> {
 }
 
 fn probe(entry: &Entry, context: &Context) -> Parsed<Value> {
-    let table = entry
-        .node
-        .table(&format!("the probe `{}`", entry.key), &[&KEYS, &workspace::KEYS, &settings::CARRIED_KEYS])?;
-    let missing =
-        || entry.error("this probe has nothing to run").hint("add `builtin`, `script` or `command`");
-    let what = table.one_of(&["builtin", "script", "command"])?.ok_or_else(missing)?;
+    let table = entry.node.table(
+        &format!("the probe `{}`", entry.key),
+        &[&KEYS, &SUITE_KEYS, &workspace::KEYS, &settings::CARRIED_KEYS],
+    )?;
+    let missing = || {
+        entry.error("this probe has nothing to run").hint("add `builtin`, `script`, `command` or `pytest`")
+    };
+    let what = table.one_of(&["builtin", "script", "command", "pytest"])?.ok_or_else(missing)?;
     let argument = |node: Node| node.template("an argument", &[&OF_CELL, &OF_ENVIRONMENT[..2]]);
     let mut files = workspace::FlatFiles::default();
     let program = match what.key {
@@ -65,6 +68,7 @@ fn probe(entry: &Entry, context: &Context) -> Parsed<Value> {
             Program::Builtin(what.node.choice("a built-in probe", &BUILTINS)?)
         }
         "script" => Program::Script(files.add(what.node, "the script")?),
+        "pytest" => super::suite::runner(&table, argument)?,
         _ if what.node.is_list() && !what.node.items().is_empty() => {
             Program::Command(table.each("command", argument)?)
         }
@@ -75,6 +79,9 @@ fn probe(entry: &Entry, context: &Context) -> Parsed<Value> {
     };
     let mut probe = Probe { program, args: table.each("args", argument)?, ..Default::default() };
     let mounts = workspace::read(&table, files, &mut probe)?;
+    super::suite::bring_files(&table, &mut probe)?;
+    probe.args.extend(table.each("pytest", argument)?);
+    probe.suite = super::suite::read(&table)?;
     probe.gpu_optional = table.get("needs-gpu").is_some() && !table.flag("needs-gpu")?;
     if let Some(options) = table.read("options", |node| node.table("`options`", &[&OPTION_KEYS]))? {
         read_options(&options, &mut probe)?;

@@ -11,9 +11,10 @@ use super::settings::ROCM_SETUP;
 use super::{Axis, Point, Settings, Value, find_axis};
 use crate::domain::knowledge::targets::is_target_name;
 use crate::domain::model::{AxisKind, CellResult};
+use crate::domain::suite::expect::Patterns;
 use crate::util::error::BadInput;
 
-pub const EXPECT_KEYS: [&str; 4] = ["when", "kind", "error", "reason"];
+pub const EXPECT_KEYS: [&str; 5] = ["when", "tests", "kind", "error", "reason"];
 
 /// Matches a cell that has, on every axis named, one of the values given.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,6 +46,8 @@ impl Condition {
 #[derive(Clone, Debug)]
 pub struct Expectation {
     pub when: Condition,
+    /// Null for a rule about the whole cell.
+    pub tests: Option<std::sync::Arc<Patterns>>,
     pub kind: Option<Kind>,
     pub error: Option<String>,
     pub reason: String,
@@ -153,11 +156,23 @@ pub fn condition(node: Node, axes: &[Axis], what: &str) -> Parsed<Condition> {
 pub fn expectation(node: Node, axes: &[Axis]) -> Parsed<Expectation> {
     let table = node.table("an [[expect]] rule", &[&EXPECT_KEYS])?;
     let missing = || node.error("this rule names no axis").hint("add when = { AXIS = \"VALUE\" }");
-    let when = table.read("when", |node| condition(node, axes, "`when`"))?.ok_or_else(missing)?;
+    let tests = table.read("tests", patterns)?;
+    let when = table.read("when", |node| condition(node, axes, "`when`"))?;
+    let when = when.or_else(|| tests.is_some().then(Condition::default)).ok_or_else(missing)?;
     let (kind, error) = (table.read("kind", kind)?, table.text("error")?);
     let reason = table.text("reason")?.unwrap_or_else(|| "a known failure".to_owned());
     let reason = crate::util::secrets::redact(&reason).into_owned();
-    Ok(Expectation { when, kind, error, reason })
+    Ok(Expectation { when, tests, kind, error, reason })
+}
+
+fn patterns(node: Node) -> Parsed<std::sync::Arc<Patterns>> {
+    let written = node.items().into_iter().map(|item| item.text("a test")).collect::<Parsed<Vec<_>>>()?;
+    if written.is_empty() || written.iter().any(String::is_empty) {
+        return Err(node
+            .error("this names no test")
+            .hint("write an id as `gfxmatrix tests` prints it; `*` is any text"));
+    }
+    Ok(Patterns::new(written))
 }
 
 /// A kind that no rule has may be in a rules file elsewhere, unless it is nearly a known one.

@@ -291,7 +291,7 @@ fn the_schema_has_exactly_the_keys_that_the_parser_takes() {
         ("/definitions/image/anyOf/1", &[&["label"], &settings::IMAGE_KEYS, carried]),
         ("/definitions/package/anyOf/1", &[&packages::SOURCE_KEYS, &packages::OPTION_KEYS, carried]),
         ("/definitions/custom", &[&axes::CUSTOM_KEYS, carried]),
-        ("/definitions/probe", &[&probes::KEYS, &workspace::KEYS, carried]),
+        ("/definitions/probe", &[&probes::KEYS, &probes::SUITE_KEYS, &workspace::KEYS, carried]),
         ("/definitions/probe/properties/options", &[&probes::OPTION_KEYS]),
         ("/definitions/expect", &[&rules::EXPECT_KEYS]),
     ];

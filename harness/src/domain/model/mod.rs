@@ -7,12 +7,14 @@ mod host;
 mod record;
 mod result;
 mod search;
+mod suite;
 
 pub use environment::*;
 pub use host::*;
 pub use record::*;
 pub use result::*;
 pub use search::*;
+pub use suite::*;
 
 /// A cell's value on each axis, by label.
 pub type Axes = std::collections::BTreeMap<super::names::AxisName, String>;

@@ -103,6 +103,7 @@ pub struct History {
     pub signatures: Vec<Signature>,
     /// By cell id, oldest first. A run has one entry for each host that ran the cell.
     pub cells: BTreeMap<CellId, Vec<PastResult>>,
+    pub tests: super::TestHistory,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

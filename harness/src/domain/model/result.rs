@@ -132,6 +132,9 @@ pub struct CellResult {
     /// For `static` evidence: what each library carries for the target.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub static_support: BTreeMap<String, String>,
+    /// For a suite that started: each test's result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests: Option<super::Tests>,
     /// A digest of everything that went into the attempt, the host included.
     pub inputs: Option<String>,
     /// True when the result was taken from the store, its inputs being the same.

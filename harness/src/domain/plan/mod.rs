@@ -172,6 +172,9 @@ pub fn spec(matrix: &Matrix, point: &[usize]) -> CellSpec {
         mounts.extend_from_slice(&settings.mounts);
     }
     cell.container.mounts = mounts;
+    if cell.probe.pytest().is_some() {
+        bring_pytest(&mut cell.environment);
+    }
     cell.environment.install.apt.sort();
     cell.environment.install.apt.dedup();
     cell.environment.needs_rocm = cell.wants_gpu() && matches!(cell.backend(), "amdgpu" | "gpu");
@@ -179,6 +182,16 @@ pub fn spec(matrix: &Matrix, point: &[usize]) -> CellSpec {
     fill_target(&mut cell, matrix);
     cell.impossible = mismatch(&cell).or(cell.impossible.take());
     cell
+}
+
+fn bring_pytest(environment: &mut EnvironmentSpec) {
+    const PYTEST: &str = "pytest";
+    let requirements = &mut environment.install.requirements;
+    let is_required =
+        requirements.iter().any(|line| crate::domain::requirement::requirement_name(line) == PYTEST);
+    if !is_required && !environment.packages.contains_key(PYTEST) {
+        requirements.push(PYTEST.to_owned());
+    }
 }
 
 fn replace<T: Clone>(slot: &mut T, value: &Option<T>) {

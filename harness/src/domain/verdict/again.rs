@@ -18,7 +18,8 @@ pub fn judge_again(
     log: impl FnOnce() -> Option<String>,
 ) -> CellResult {
     let was_run = !matches!(stored.evidence, Some(Evidence::Reported | Evidence::Static));
-    if !was_run || !stored.says_something() {
+    // The log of a suite does not say which test ended how.
+    if !was_run || !stored.says_something() || stored.tests.is_some() {
         return stored.clone();
     }
     let verdict = verdict_of_log(stored);

@@ -1,6 +1,7 @@
 //! From what an engine observed to a verdict. Pure.
 
 mod again;
+mod suite;
 
 pub use again::{align_baseline, judge_again};
 
@@ -128,7 +129,10 @@ fn ran(
         output.facts.get("reported_gfx").cloned().or(result.runtime.reported_gfx.take());
     result.evidence = Some(Reality::of(&result.gpus, ending.runtime.device).evidence());
     result.gpu_used = gpu_used(result, cell);
-    conclude(result, cell, observation, rules, log);
+    match &observation.suite {
+        Some(run) => suite::conclude(result, cell, (observation, run), rules, log),
+        None => conclude(result, cell, observation, rules, log),
+    }
 }
 
 /// Gives the verdict, with its stage and diagnosis.
@@ -158,7 +162,8 @@ fn conclude(
     let (verdict, mut diagnosis) = if let Some(reason) = &ending.not_started {
         (Verdict::Fail, own_finding(Kind::UNKNOWN, reason))
     } else if ending.timed_out {
-        let limit = humantime::format_duration(std::time::Duration::from_secs_f64(cell.timeout_seconds));
+        let limit = if ending.seconds < cell.time_limit() { cell.timeout_seconds } else { cell.time_limit() };
+        let limit = humantime::format_duration(std::time::Duration::from_secs_f64(limit));
         let overran = Diagnosis {
             signature: format!("in {stage}").into(),
             ..own_finding(Kind::TIMEOUT, &format!("timed out after {limit} in {stage}"))
@@ -227,6 +232,7 @@ pub fn of_repeats(attempts: &[CellResult]) -> Option<CellResult> {
         result.verdict = Verdict::Flaky;
     }
     if attempts.len() > 1 {
+        crate::domain::suite::join_attempts(&mut result, attempts);
         result.repeats = attempts.iter().map(|attempt| attempt.verdict).collect();
     }
     Some(result)

@@ -13,6 +13,7 @@ pub const BOOTSTRAP: &str = include_str!("../../../../containers/worker/bootstra
 
 pub static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
     BTreeMap::from(embedded![
+        "plugin/gfxmatrix_pytest.py",
         "probes/probe_genesis.py",
         "probes/probe_hip.py",
         "probes/probe_kit.py",
@@ -29,12 +30,16 @@ pub static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
         "worker/environments.py",
         "worker/gateway.py",
         "worker/interpreter.py",
+        "worker/junit.py",
         "worker/leftovers.py",
         "worker/observe.py",
         "worker/process_tree.py",
+        "worker/pytest_launch.py",
+        "worker/recheck.py",
         "worker/resolver.py",
         "worker/stacks.py",
         "worker/stream_folder.py",
+        "worker/suite.py",
         "worker/supervise.py",
         "worker/system_files.py",
         "worker/uploads.py",
@@ -79,7 +84,7 @@ mod tests {
 
     #[test]
     fn every_worker_and_probe_is_embedded() {
-        for folder in ["worker", "probes"] {
+        for folder in ["worker", "probes", "plugin"] {
             for entry in
                 std::fs::read_dir(format!("{}/containers/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap()
             {

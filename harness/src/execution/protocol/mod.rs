@@ -9,6 +9,7 @@ pub mod free_cache;
 pub mod gateway;
 pub mod keeper;
 pub mod stream_folder;
+pub mod suite;
 pub mod supervise;
 #[cfg(test)]
 mod tests;

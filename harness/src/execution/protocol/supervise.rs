@@ -25,6 +25,7 @@ pub struct Suspended;
 #[derive(Default, Serialize)]
 pub struct Task {
     pub argv: Vec<String>,
+    pub suite: Option<super::suite::Order>,
     /// Null removes a variable.
     pub env: BTreeMap<String, Option<String>>,
     /// Name, then content in base64.
@@ -49,6 +50,7 @@ enum Message {
     Artifact { name: String, data: String },
     Ended { ending: Box<ReportedEnding>, stays: bool },
     Broke { message: String },
+    Suite { news: super::suite::News },
 }
 
 /// An [`Ending`] as it is sent. The stored type fills in what an older release left out.
@@ -127,7 +129,7 @@ impl EndMark {
 
 /// `log` gets the task's output. An `Err` says nothing about the task.
 pub fn run(process: Process, task: &Task, log: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Ending> {
-    Ok(run_and_keep(process, task, log)?.0)
+    Ok(run_and_keep(process, task, log, &mut |_| Ok(()))?.0)
 }
 
 /// The same, with the supervisor if it has stayed.
@@ -135,6 +137,7 @@ pub fn run_and_keep(
     mut process: Process,
     task: &Task,
     log: &mut dyn FnMut(&[u8]) -> Result<()>,
+    hear_of_tests: &mut dyn FnMut(super::suite::News) -> Result<()>,
 ) -> Result<(Ending, Option<Process>)> {
     let (mut end, resumed_before) = (EndMark::new(), interrupt::last_resumed());
     // If the supervisor has already ended, its output says why.
@@ -169,6 +172,7 @@ pub fn run_and_keep(
                             (ending, deadline) =
                                 (Some((Ending::from(*ended), stays)), Instant::now() + DRAIN);
                         }
+                        Message::Suite { news } => hear_of_tests(news)?,
                         Message::Broke { message } => {
                             bail!("the process that watches the cell failed: {message}")
                         }

@@ -288,6 +288,12 @@ impl JobBoard {
         self.groups[group].jobs.len() <= self.containers_of(&self.groups[group], at)
     }
 
+    /// How many jobs of the target wait or run.
+    pub fn unfinished(&self, target: &Target) -> usize {
+        let groups = self.groups.iter().filter(|group| group.target == *target);
+        groups.map(|group| group.jobs.len() + group.running).sum()
+    }
+
     pub fn has_waiting(&self, group: usize) -> bool {
         !self.groups[group].jobs.is_empty()
     }

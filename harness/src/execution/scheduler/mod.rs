@@ -18,6 +18,8 @@ mod probe_slots;
 mod recovery;
 pub mod slurm;
 mod spares;
+mod spread;
+mod suite;
 mod worker;
 mod workspace;
 
@@ -78,6 +80,11 @@ pub struct Job {
     /// By which its output is read as it comes, on whichever node that is.
     #[serde(default)]
     pub rules: Arc<Rules>,
+    /// Whether its suite may be long enough to be worth several GPUs.
+    #[serde(default)]
+    pub may_spread: bool,
+    #[serde(skip)]
+    pub part: suite::Part,
 }
 
 impl Job {
@@ -94,5 +101,6 @@ pub enum Event {
     /// A slow step that is no probe, such as a pull or an install.
     Working(String),
     Started(usize),
+    Tested(usize, crate::domain::suite::observed::TestProgress),
     Finished(usize, Box<Outcome>),
 }

@@ -97,12 +97,18 @@ pub fn run_and_keep(
     process: Process,
     stay: bool,
 ) -> Result<(Observation, Option<Process>)> {
-    let task = Task { stay, ..task(machine, &job.cell, prepared, grant)? };
+    let suite = super::suite::order(machine, job, grant);
+    let mut tests = super::suite::Gatherer::new(&machine.secrets, job);
+    let task = Task { stay, suite, ..task(machine, &job.cell, prepared, grant)? };
     let unwritable = || format!("cannot write {}", job.log.display());
     let mut log = Log::create(&job.log, &machine.secrets, (!job.cell.asks_for_cpu()).then_some(&job.rules))
         .with_context(unwritable)?;
-    let ended =
-        supervise::run_and_keep(process, &task, &mut |bytes| log.push(bytes).with_context(unwritable));
+    let ended = supervise::run_and_keep(
+        process,
+        &task,
+        &mut |bytes| log.push(bytes).with_context(unwritable),
+        &mut |news| tests.hear(news),
+    );
     let output = log.finish().with_context(unwritable);
     let steers = |name: &str| gpu::is_override(name) || gpu::is_filter(name);
     let mut image_env = prepared.base.env.clone();
@@ -119,7 +125,11 @@ pub fn run_and_keep(
     }
     let (ending, kept) = ended?;
     task.workspace.keep(artifacts_beside(&job.log.to_string_lossy()).as_ref(), &machine.secrets)?;
-    Ok((Observation { ending, output: output?, image_env, saw_every_gpu: machine.gpus.passes_all }, kept))
+    let suite = task.suite.is_some().then_some(tests.run);
+    Ok((
+        Observation { ending, output: output?, image_env, suite, saw_every_gpu: machine.gpus.passes_all },
+        kept,
+    ))
 }
 
 fn with_paths(text: &str, prepared: &Prepared) -> String {
@@ -170,7 +180,8 @@ pub(super) fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, gran
             .filter(|_| prepared.python != prepared.base_python || prepared.base.image.is_none())
             .into_iter()
             .collect(),
-        seconds: cell.timeout_seconds,
+        suite: None,
+        seconds: cell.time_limit(),
         gpu: cell.wants_gpu(),
         scratch: system.scratch.clone(),
         stay: false,

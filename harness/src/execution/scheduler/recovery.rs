@@ -151,7 +151,7 @@ impl GpuRecovery<'_> {
             let mut cell = CellSpec::clone(original);
             cell.env.insert("AMD_LOG_LEVEL".to_owned(), Some("4".to_owned()));
             cell.container.capabilities.push("SYS_PTRACE".to_owned());
-            cell.timeout_seconds = 2.0 * cell.timeout_seconds + CHECK_SECONDS;
+            cell.timeout_seconds = 2.0 * cell.time_limit() + CHECK_SECONDS;
             let mut argv = worker(machine, original, prepared, "backtrace.py");
             argv.extend([signal, need].map(String::from));
             argv.extend(probe::command(machine, original, prepared)?);
@@ -247,5 +247,9 @@ fn may_have_harmed(observation: &Observation, log: &Path, rules: &Rules) -> bool
         let found = rules.diagnose(&std::fs::read_to_string(log).unwrap_or_default());
         found.is_some_and(|found| rules.has_tag(&found.kind, Tag::HarmsGpu))
     };
-    observation.ending.timed_out || observation.ending.stuck || (!ended_well(observation) && tells_of_harm())
+    let had_mishap = observation.suite.as_ref().is_some_and(|run| run.had_mishap());
+    had_mishap
+        || observation.ending.timed_out
+        || observation.ending.stuck
+        || (!ended_well(observation) && tells_of_harm())
 }

@@ -16,6 +16,7 @@ use super::probe::Shape;
 use super::probe_slots::ProbeSlots;
 use super::recovery::GpuRecovery;
 use super::spares::Spares;
+use super::spread::Spread;
 use super::{Event, Job, Machine, placements, probe};
 use crate::domain::gpu::Gpu;
 use crate::domain::outcome::{End, Ending, Outcome};
@@ -296,7 +297,9 @@ impl<'a> Worker<'a> {
                 self.start_spare(scope, job, &grant);
                 let stay =
                     probe::may_share_container(self.machine, &job.cell) && self.board().has_waiting(group);
-                let ran = probe::run_and_keep(self.machine, job, prepared, &grant, process, stay);
+                let rivals = || self.board().unfinished(&job.cell.gfx);
+                let ran = Spread::new(self.machine, (job, prepared, &grant), rivals, &self.events, &say)
+                    .run(|part| probe::run_and_keep(self.machine, part, prepared, &grant, process, stay));
                 let observed = ran.map(|(observation, process)| {
                     kept = process;
                     observation

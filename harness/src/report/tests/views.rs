@@ -137,7 +137,7 @@ fn a_failure_says_since_when() {
     let record = on_cpu();
     let since = |history: &History| {
         with_report(&record, |report| {
-            failures::failures(report, history, &history.signatures).remove(0).since_words
+            failures::failures(report, history, &history.signatures, &history.tests).remove(0).since_words
         })
     };
     assert_eq!(since(&History::default()), "First seen in this run; its cells have no earlier result");

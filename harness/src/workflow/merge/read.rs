@@ -56,7 +56,13 @@ pub fn parse(text: &str) -> Result<RunRecord, BadInput> {
         let message = format!("has schema {schema}, and this gfxmatrix reads up to {RESULTS_SCHEMA}");
         return Err(BadInput::new(message).hint("a newer gfxmatrix wrote it; upgrade this one"));
     }
-    let record: RunRecord = serde_json::from_str(text).map_err(malformed)?;
+    let mut record: RunRecord = serde_json::from_str(text).map_err(malformed)?;
+    if record.cells.iter().any(|cell| cell.tests.is_some()) {
+        let sheets: crate::domain::suite::output::Sheets = serde_json::from_str(text).map_err(malformed)?;
+        sheets
+            .attach(&mut record.cells)
+            .map_err(|problem| BadInput::new(format!("is damaged: {problem}")))?;
+    }
     check(&record).map(|()| record)
 }
 

@@ -97,6 +97,7 @@ fn hold_to_facts(cell: &mut CellResult, host: Option<&Host>) {
     }
     let ended_badly = cell.signal.is_some()
         || cell.exit_code.is_some_and(|code| code != 0)
+        || cell.tests.as_ref().is_some_and(|tests| !tests.amount_to_a_pass())
         || cell.repeats.iter().any(|verdict| *verdict != Verdict::Pass);
     if cell.verdict == Verdict::Pass && ended_badly {
         cell.verdict = Verdict::Error;

@@ -27,6 +27,8 @@ pub struct Options {
     pub matrix: PathBuf,
     /// The cell that fails, as pairs of axis and value.
     pub bad: Vec<(String, String)>,
+    /// Run only this test of the cell's suite.
+    pub test: Option<String>,
     /// How often a cell must pass to count as passing.
     pub repeat: u16,
     pub resume: bool,
@@ -48,7 +50,7 @@ pub fn bisect(
     show_answer: impl FnOnce(&Search) -> Result<()>,
 ) -> Result<Ended> {
     let world = World::new(&options.engine, listener);
-    let matrix = config::matrix(&options.matrix, &world)?;
+    let matrix = options.matrix(&world)?;
     let bad = options.bad_cell(&matrix)?;
     let good = (!good.is_empty()).then(|| named_cell(&matrix, "--good", good, Some(&bad))).transpose()?;
     if good.as_ref() == Some(&bad) {
@@ -68,7 +70,7 @@ pub fn fix(
     show_answer: impl FnOnce(&Search) -> Result<()>,
 ) -> Result<Ended> {
     let world = World::new(&options.engine, listener);
-    let matrix = config::matrix(&options.matrix, &world)?;
+    let matrix = options.matrix(&world)?;
     let (bad, workarounds) = (options.bad_cell(&matrix)?, config::workarounds()?);
     options
         .answer(&matrix, &world, "fix", show_answer, |searcher| super::fix::fix(searcher, &bad, &workarounds))
@@ -90,6 +92,14 @@ pub fn after_run(session: &Session, matrix: &Matrix, world: &World, run: &Run, r
 }
 
 impl Options {
+    fn matrix(&self, world: &World) -> Result<Matrix> {
+        let mut matrix = config::matrix(&self.matrix, world)?;
+        if let Some(test) = &self.test {
+            matrix.narrow_to_test(&self.bad_cell(&matrix)?, test)?;
+        }
+        Ok(matrix)
+    }
+
     fn bad_cell(&self, matrix: &Matrix) -> Result<Point, BadInput> {
         named_cell(matrix, "--bad", &self.bad, None)
     }
@@ -105,6 +115,7 @@ impl Options {
     ) -> Result<Ended> {
         self.report.as_ref().map(ReportOptions::check).transpose()?;
         let session = Session::open(&self.matrix, matrix, world, &self.store)?;
+        let question = self.test.iter().fold(question.to_owned(), |question, test| question + " " + test);
         let asked =
             (question, plan::id(matrix, &self.bad_cell(matrix)?), self.repeat, self.engine.for_rerun());
         let steps = self.begin_or_resume(&session, matrix, &digest(&asked, 16))?;

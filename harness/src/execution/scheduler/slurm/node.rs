@@ -29,6 +29,8 @@ pub const SUBCOMMAND: &str = "slurm-batch";
 const HOLD: Duration = Duration::from_secs(1);
 const HOLD_AFTER_A_KILL: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(50);
+/// Each piece of news is a file on a shared file system.
+const PROGRESS_PAUSE: Duration = Duration::from_secs(15);
 const OUT_OF_MEMORY: &str = "the job ran out of memory; add --mem to `sbatch` in the site file";
 
 fn variable(name: &str) -> Option<String> {
@@ -150,7 +152,7 @@ impl SpoolWriter<'_> {
 
     fn pass_on(&mut self, events: Receiver<Event>, keys: &[String]) -> Result<()> {
         let mut held: VecDeque<(Instant, usize, Box<Outcome>)> = VecDeque::new();
-        let mut kills_at_start = HashMap::new();
+        let (mut kills_at_start, mut told_of_tests) = (HashMap::new(), HashMap::new());
         while !interrupt::requested() {
             // Read before the wait, since a cell may be killed before its start is heard of.
             let kills_before = self.oom_counter.kills();
@@ -159,6 +161,12 @@ impl SpoolWriter<'_> {
                 Ok(Event::Started(job)) => {
                     kills_at_start.entry(job).or_insert(kills_before);
                     self.tell(News::Started(keys[job].clone()))?
+                }
+                Ok(Event::Tested(job, progress)) => {
+                    if told_of_tests.get(&job).is_none_or(|told: &Instant| told.elapsed() > PROGRESS_PAUSE) {
+                        told_of_tests.insert(job, Instant::now());
+                        self.tell(News::Tested(keys[job].clone(), progress))?;
+                    }
                 }
                 Ok(Event::Finished(job, mut outcome)) => {
                     let was_killed = matches!(signal_of(&outcome), Some("SIGTERM" | "SIGKILL"));

@@ -43,6 +43,7 @@ pub struct Order {
 pub enum News {
     Working(String),
     Started(String),
+    Tested(String, crate::domain::suite::observed::TestProgress),
     Finished(String, Box<Outcome>),
     /// The node cannot run the batch: its name, and why.
     Unfit(String, String),

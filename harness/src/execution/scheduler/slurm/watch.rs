@@ -282,6 +282,10 @@ impl Watch<'_> {
                 heard.started.insert(key);
                 job.map_or(Ok(()), |job| (self.listen)(Event::Started(job)))
             }
+            News::Tested(key, progress) => {
+                let job = self.open.get(&key).map(|job| job.number);
+                job.map_or(Ok(()), |job| (self.listen)(Event::Tested(job, progress)))
+            }
             News::Finished(key, outcome) if matches!(outcome.end, End::Error(_)) => {
                 heard.errors.insert(key, outcome);
                 Ok(())

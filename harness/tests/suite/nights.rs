@@ -1,0 +1,59 @@
+//! Tests from night to night: causes, the baseline, `diff`, `merge` and `bisect --test`.
+
+use serde_json::json;
+
+use super::summary;
+use crate::support::Project;
+
+const MATRIX: &str = "[axes.env]\nN = ['1', '2']\n[probes.suite]\npytest = ['tests']\nreruns = 0\n";
+const TESTS: &str = "import os, pytest
+N = int(os.environ['N'])
+def test_add(): pass
+@pytest.mark.parametrize('sign', ['*', '\"'])
+def test_mul(sign):
+    if N == 2: raise ValueError('no such sign')
+def test_neg(): assert 'NEG' != 'broken' or N == 1
+def test_sub(): assert 'SUB'
+";
+
+#[test]
+fn a_second_failure_is_news_and_a_baseline_covers_only_the_first() {
+    let project = Project::new();
+    project.write("m.toml", MATRIX).write("tests/test_a.py", TESTS);
+    let first = project.run_matrix("local", "").exits(1);
+    assert!((first.stdout + &first.stderr).contains("2 tests fail when N=2"));
+    let differing = project.run("tests --differ").exits(0).stdout;
+    assert!(
+        differing.contains("pass     fail     tests/test_a.py::test_mul[*]")
+            && !differing.contains("test_add")
+    );
+    assert!(project.read("out/index.html").contains("test_mul[*]"));
+
+    let baseline = project.run("tests --expect").exits(0).stdout;
+    assert!(baseline.contains("when = { N = [\"2\"] }"), "{baseline}");
+    project.write("m.toml", format!("{MATRIX}{baseline}")).run_matrix("local", "--changed").exits(0);
+    assert_eq!(project.run("tests --expect").exits(0).stdout, "");
+
+    project.write("tests/test_a.py", TESTS.replace("NEG", "broken").replace("assert 'SUB'", "pytest.skip()"));
+    project.run_matrix("local", "--fail-on regression").exits(1);
+    let diff = project.run("diff --json").exits(0).json();
+    assert_eq!(diff["regressions"].as_array().unwrap().len(), 1);
+    assert_eq!(diff["regressions"][0]["tests"], json!(["tests/test_a.py::test_neg"]));
+    assert_eq!(diff["untested"][1]["tests"], json!(["tests/test_a.py::test_sub"]));
+    let junit = project.read("out/junit.xml");
+    assert_eq!(junit.matches("<failure").count(), 2, "the cell and its new failure:\n{junit}");
+
+    let before = summary(&project, "N=2");
+    project.run("merge out --out site --store other").exits(0);
+    let merged = project.run("tests --json --store other").exits(0).json();
+    assert_eq!(merged["tests"], project.run("tests --json").json()["tests"]);
+    let forged = project.read("out/results.json").replacen("\"verdicts\": \"", "\"verdicts\": \"p", 1);
+    project.write("forged/results.json", forged).run("merge forged --out site").exits(2).says("do not fit");
+
+    let search = "bisect m.toml --engine local --good N=1 --bad N=2 --json --test tests/test_a.py::";
+    let found = project.run(&format!("{search}test_neg")).exits(0).json();
+    assert_eq!(found["culprits"][0]["axis"], "N");
+    assert!(found["error"].as_str().unwrap().starts_with("AssertionError"), "{found:#}");
+    project.run(&format!("{search}test_absent")).exits(3).says("has no test");
+    assert_eq!(summary(&project, "N=2"), before);
+}
