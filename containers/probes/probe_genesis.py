@@ -55,7 +55,8 @@ def drop_a_box(gs: Any) -> None:
     scene = gs.Scene(sim_options=options, show_viewer=False)
     scene.add_entity(gs.morphs.Plane())
     box = scene.add_entity(gs.morphs.Box(size=(0.1, 0.1, 0.1), pos=(0.0, 0.0, DROP_HEIGHT)))
-    scene.build()
+    with kit.timed("compile_seconds[scene]"):
+        scene.build()
 
     kit.stage("step")
     for _ in range(STEPS):
@@ -73,8 +74,9 @@ def main() -> None:
     options = parser.parse_args()
 
     kit.stage("import")
-    import genesis as gs
-    import torch
+    with kit.timed("import_seconds"):
+        import genesis as gs
+        import torch
 
     # Before 0.4, Genesis compiled its kernels with Taichi.
     qd = getattr(gs, "qd", None) or gs.ti

@@ -100,7 +100,8 @@ def main() -> None:
     kit.stage("import")
     if backend not in ("amdgpu", "gpu"):
         kit.fail(f"the hip probe needs an AMD GPU and has no {backend} backend; give the cell a gfx target")
-    hip = load()
+    with kit.timed("import_seconds"):
+        hip = load()
     kit.facts(library=", ".join(kit.mapped_hip_libraries()))
 
     kit.stage("init")
@@ -115,9 +116,15 @@ def main() -> None:
 
     kit.stage("copy")
     copied = allocate_parts(hip)[::-1]
-    for source, target in zip(filled, copied):
-        call(hip, "hipMemcpy", target, source, ctypes.c_size_t(PART_BYTES), DEVICE_TO_DEVICE)
+
+    def copy() -> None:
+        for source, target in zip(filled, copied):
+            call(hip, "hipMemcpy", target, source, ctypes.c_size_t(PART_BYTES), DEVICE_TO_DEVICE)
+        call(hip, "hipDeviceSynchronize")
+
+    copy()
     check_parts(hip, "a copy on the device", copied)
+    kit.time_calls("run_seconds", copy)
     kit.done()
 
 

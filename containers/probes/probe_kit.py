@@ -4,6 +4,7 @@ A probe talks only through lines on stdout that start with `[gfxmatrix]`:
 
     stage NAME         before each stage, since a native abort leaves no traceback
     fact KEY=VALUE
+    metric NAME=NUMBER
     fallback: MESSAGE  the real backend is not the one asked for; exit 1
     fail: MESSAGE      a finding of the probe's own; exit 1
     done               last; exit 0 without it is a failure
@@ -12,17 +13,20 @@ A probe talks only through lines on stdout that start with `[gfxmatrix]`:
 from __future__ import annotations
 
 import argparse
+import contextlib
 import ctypes
 import os
 import re
 import sys
-from typing import NoReturn
+import time
+from typing import Callable, Iterator, NoReturn
 
 COUNT = 1 << 20
 # Six sigma for the mean of COUNT uniform values.
 MEAN_TOLERANCE = 0.0017
 # The exact fill is `index % FILL_PERIOD + 1`: never zero, and its sum fits 32 bits.
 FILL_PERIOD = 251
+TIMED_CALLS = 5
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
@@ -46,6 +50,27 @@ def stage(name: str) -> None:
 def facts(**values: object) -> None:
     """Reports each value that is not None."""
     _say(*(f"fact {key}={value}" for key, value in values.items() if value is not None))
+
+
+def metric(name: str, *samples: float) -> None:
+    _say(*(f"metric {name}={sample:.6g}" for sample in samples))
+
+
+@contextlib.contextmanager
+def timed(name: str) -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    metric(name, time.perf_counter() - started)
+
+
+def time_calls(name: str, call: Callable[[], object]) -> None:
+    """`call` has been made before, and waits for the GPU."""
+    seconds = []
+    for _ in range(TIMED_CALLS):
+        started = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - started)
+    metric(name, *seconds)
 
 
 def fallback(message: str) -> NoReturn:

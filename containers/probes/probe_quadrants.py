@@ -8,7 +8,8 @@ def main() -> None:
     backend = kit.argument_parser(__doc__).parse_args().backend
 
     kit.stage("import")
-    import quadrants as qd
+    with kit.timed("import_seconds"):
+        import quadrants as qd
 
     kit.facts(quadrants=reduction.version(qd))
 

@@ -114,7 +114,12 @@ def reduce_and_fill(qd: Any) -> Any:
             total += integers[i]
         return total
 
-    kit.check_mean(qd.kernel(sum_random)() / count)
+    reduce = qd.kernel(sum_random)
+    # A kernel is compiled at its first call.
+    with kit.timed("compile_seconds"):
+        mean = reduce() / count
+    kit.check_mean(mean)
+    kit.time_calls("run_seconds", reduce)
 
     kit.stage("fill")
     kit.check_fill_sum(qd.kernel(fill_and_sum)())

@@ -44,7 +44,8 @@ def main() -> None:
     backend = kit.argument_parser(__doc__).parse_args().backend
 
     kit.stage("import")
-    import torch
+    with kit.timed("import_seconds"):
+        import torch
 
     kit.facts(torch=torch.__version__, hip=torch.version.hip)
 
@@ -62,6 +63,7 @@ def main() -> None:
     ones = torch.ones(MATRIX_SIZE, MATRIX_SIZE, device=device)
     right = read((ones @ ones == MATRIX_SIZE).sum(), device)
     kit.check_exact("the number of right entries in a matrix product", right, MATRIX_SIZE**2)
+    kit.time_calls("run_seconds", lambda: (ones @ ones).sum().item())
     kit.done()
 
 

@@ -96,6 +96,9 @@ class Hip(ProbeCase):
     def test_right_numbers_pass_and_a_few_wrong_ones_fail(self):
         library = self.library("rocm/lib/libamdhip64.so.7", None, WORKING_HIP)
         status, lines = self.probe(ROCM_PATH=self.root / "rocm")
+        metrics = [line.partition("=")[0] for line in lines if line.startswith("metric ")]
+        self.assertEqual(metrics, ["metric import_seconds"] + ["metric run_seconds"] * 5)
+        lines = [line for line in lines if not line.startswith("metric ")]
         self.assertEqual((status, lines[-3:]), (0, ["stage fill", "stage copy", "done"]))
         for fact in [f"library={library}", "hip=7.13.26154", "reported_gfx=gfx90a"]:
             self.assertIn(f"fact {fact}", lines)

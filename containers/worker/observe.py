@@ -36,12 +36,15 @@ DOORBELL_TYPE, TYPE_SHIFT, GPU_ID_SHIFT, GPU_ID_MASK = 3, 62, 46, 0xFFFF
 class Observer:
     """Made before the probe starts, and asked for its facts once the probe has ended. Never raises."""
 
-    def __init__(self, scratch_dir: str, env: dict[str, str], gpu: bool) -> None:
+    def __init__(self, scratch_dir: str, env: dict[str, str], gpu: bool, timed: bool = False) -> None:
         self._env = dict(env)
         self._gpu = gpu
+        # The loader's log slows every import, and reading a process's maps holds up its page faults.
+        self._timed = timed
+        self.is_watching = gpu or not timed
         self._mark = os.path.abspath(os.path.join(scratch_dir, "standin-opened"))
         self._libraries = _Libraries(os.path.abspath(os.path.join(scratch_dir, "loader")))
-        self._log_loads = gpu and "LD_DEBUG" not in env and self._libraries.prepare_log()
+        self._log_loads = gpu and not timed and "LD_DEBUG" not in env and self._libraries.prepare_log()
         self._devices = _attempt(_Devices, self._env)
         self._queues = _Queues()
         self._sizes: dict[int, str] = {}
@@ -54,9 +57,11 @@ class Observer:
 
     def sample(self, pids: list[int]) -> None:
         for pid in pids:
-            _attempt(self._sample_maps, pid)
-            if self._devices:
-                _attempt(self._devices.sample, pid)
+            has_gpu_open = self._devices and _attempt(self._devices.sample, pid)
+            if has_gpu_open or not self._timed:
+                _attempt(self._sample_maps, pid)
+            if has_gpu_open and self._timed:
+                self.is_watching = False
         if self._log_loads:
             _attempt(self._libraries.read_logs_of_ended)
 
@@ -143,12 +148,16 @@ class _Devices:
             private = alone and not os.path.islink(node) and (kind == STAND_IN or _in_own_dev(node))
             self._watches[watch] = kind if private else None
 
-    def sample(self, pid: int) -> None:
+    def sample(self, pid: int) -> bool:
+        """Whether the process has a GPU open."""
+        found = False
         for descriptor in _names_in(f"/proc/{pid}/fd"):
             link = f"/proc/{pid}/fd/{descriptor}"
             kind = _kind_of(link, _attempt(os.readlink, link) or "")
             if kind:
                 self._opened.add(kind)
+                found = True
+        return found
 
     def use(self) -> str | None:
         import struct

@@ -16,6 +16,7 @@ import sys
 import time
 
 import leftovers
+import measuring
 import process_tree
 import stacks
 from observe import Observer
@@ -47,6 +48,8 @@ class Task:
         path: list[str],
         seconds: float,
         gpu: bool,
+        timed: bool,
+        metric_files: list[str],
         scratch: str,
         stay: bool,
     ) -> None:
@@ -54,6 +57,7 @@ class Task:
         self.argv, self.env, self.files, self.venv, self.path = argv, env, files, venv, path
         self.python, self.seconds, self.gpu, self.scratch, self.stay = python, seconds, gpu, scratch, stay
         self.workspace = Workspace(**workspace)
+        self.timed, self.metric_files = timed, metric_files
 
 
 def _read_request(*, task: dict[str, Any], end_mark: str) -> tuple[Task, str]:
@@ -156,12 +160,12 @@ def _wait(pid: int, seconds: float, observer: Observer, woken: int) -> int | Non
             return None
         if ended:
             continue
-        readable = select.select([0, woken], [], [], min(pause, left))[0]
+        readable = select.select([0, woken], [], [], min(pause, left) if observer.is_watching else left)[0]
         if 0 in readable and not os.read(0, 4096):
             raise EOFError
         if woken in readable:
             os.read(woken, 4096)
-        else:
+        elif observer.is_watching:
             observer.sample(process_tree.descendants())
             pause = min(pause * 1.3, LAST_SAMPLE_SECONDS)
 
@@ -200,7 +204,7 @@ def _run(task: Task, scratch: str, woken: int) -> dict[str, object]:
     """The JSON of `supervise::ReportedEnding`."""
     enter_scratch(task, scratch)
     env = probe_env(task, scratch)
-    observer = Observer(scratch, env, task.gpu)
+    observer = Observer(scratch, env, task.gpu, task.timed)
     env.update(observer.extra_env())
     env.update(stacks.prepare(scratch, task.workspace.python, bool(task.venv)))
 
@@ -238,6 +242,8 @@ def _run(task: Task, scratch: str, woken: int) -> dict[str, object]:
         "not_started": not_started or None,
         "stuck": not all_died,
         "free_disk_bytes": disk.f_bavail * disk.f_frsize,
+        "processor": measuring.processor(),
+        "metric_files": measuring.metric_files(os.path.join(scratch, "work"), task.metric_files),
         "seconds": seconds,
         "runtime": observer.facts(),
     }

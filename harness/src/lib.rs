@@ -32,6 +32,7 @@ pub mod internals {
             pub use crate::util::digest;
         }
     }
+    pub use crate::domain::metrics::simulation as metrics;
     pub use crate::domain::plan::covering::array as covering_array;
     pub use crate::workflow::simulation::play_histories;
 }

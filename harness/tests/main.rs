@@ -25,6 +25,7 @@ mod inspect;
 mod install;
 mod manual;
 mod merge;
+mod metrics;
 mod nightly;
 mod plan;
 mod probes;

@@ -78,6 +78,8 @@ pub enum FailOnArg {
     NewFailure,
     /// A pass in a cell that an [[expect]] rule covers
     UnexpectedPass,
+    /// A metric that got worse
+    Metric,
 }
 
 impl From<FailOnArg> for FailOn {
@@ -86,6 +88,7 @@ impl From<FailOnArg> for FailOn {
             FailOnArg::Failure => FailOn::Failure,
             FailOnArg::Regression => FailOn::Regression,
             FailOnArg::NewFailure => FailOn::NewFailure,
+            FailOnArg::Metric => FailOn::Metric,
             FailOnArg::UnexpectedPass => FailOn::UnexpectedPass,
         }
     }

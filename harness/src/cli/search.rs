@@ -19,6 +19,9 @@ pub struct BisectArgs {
     /// A cell that passes; an axis left out keeps the bad cell's value [default: the nearest stored pass]
     #[arg(long, value_name = "AXIS=VALUE", value_parser = axis_and_value, num_args = 1..)]
     good: Vec<(String, String)>,
+    /// Find what made this metric worse in the bad cell, instead of a failure
+    #[arg(long, value_name = "NAME")]
+    metric: Option<String>,
     #[command(flatten)]
     search: SearchArgs,
 }
@@ -52,7 +55,8 @@ pub struct SearchArgs {
 
 pub fn bisect(args: BisectArgs, listener: &dyn Listener) -> Result<Exit> {
     let json = args.search.json;
-    search::bisect(&args.search.into(), &args.good, listener, |found| print_answer(found, json)).map(conclude)
+    let options = search::Options { metric: args.metric, ..args.search.into() };
+    search::bisect(&options, &args.good, listener, |found| print_answer(found, json)).map(conclude)
 }
 
 pub fn fix(args: SearchArgs, listener: &dyn Listener) -> Result<Exit> {
@@ -68,6 +72,7 @@ impl From<SearchArgs> for search::Options {
             test: args.test,
             repeat: args.repeat,
             resume: args.resume,
+            metric: None,
             report: args.out.map(|out| ReportOptions { out, publish: false, results_only: false }),
             store: args.store.store,
             engine: args.engine.into(),

@@ -24,6 +24,8 @@ pub enum Marker<'a> {
         key: &'a str,
         value: &'a str,
     },
+    /// `NAME=NUMBER`, if it is well formed.
+    Metric(&'a str),
     Failure(&'a str),
     Fallback(&'a str),
     Done,
@@ -42,6 +44,7 @@ impl<'a> Marker<'a> {
         match word {
             "stage" => Some(Marker::Stage(text)),
             "fact" => text.split_once('=').map(|(key, value)| Marker::Fact { key, value }),
+            "metric" => Some(Marker::Metric(text)),
             "done" => Some(Marker::Done),
             _ => word.starts_with("stage").then_some(Marker::UnnamedStage),
         }
@@ -103,6 +106,7 @@ mod tests {
             ("stage: init", Some(Marker::UnnamedStage)),
             ("fact a=b=c", Some(Marker::Fact { key: "a", value: "b=c" })),
             ("fact a", None),
+            ("metric a=1", Some(Marker::Metric("a=1"))),
             ("fail: wrong result", Some(Marker::Failure("wrong result"))),
             ("fallback: x64", Some(Marker::Fallback("x64"))),
             ("done", Some(Marker::Done)),

@@ -13,6 +13,7 @@ pub mod knowledge;
 pub mod last_error;
 pub mod marker;
 pub mod matrix;
+pub mod metrics;
 pub mod model;
 pub mod names;
 pub mod outcome;

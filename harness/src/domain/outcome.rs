@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::model::{Environment, Host, RuntimeFacts, Stage};
 use crate::domain::gpu::Gpu;
+use crate::domain::metrics::Readings;
 use crate::domain::names::Kind;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,6 +71,17 @@ pub struct ProbeOutput {
     /// The first other line that tells of a fall back to the CPU. It is weaker than any error.
     #[serde(default)]
     pub cpu_line: Option<String>,
+    #[serde(default)]
+    pub metrics: Readings,
+}
+
+/// A file in which a probe left samples.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MetricFile {
+    pub name: String,
+    pub text: String,
+    /// Why it could not be read.
+    pub problem: Option<String>,
 }
 
 /// The packages cannot be installed together here. Unlike an error, it is about the software.
@@ -103,6 +115,9 @@ pub struct Ending {
     /// A process outlived SIGKILL, as one does inside a hung driver.
     pub stuck: bool,
     pub free_disk_bytes: Option<u64>,
+    pub processor: Option<String>,
+    #[serde(skip)]
+    pub metric_files: Vec<MetricFile>,
     pub seconds: f64,
     pub runtime: RuntimeFacts,
 }

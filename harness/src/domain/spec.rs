@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::gpu::Vendor;
+use crate::domain::metrics::Measuring;
 use crate::domain::model::Axes;
 use crate::domain::names::{CellId, ImageRef, Target};
 use crate::domain::workspace::{Artifacts, Mount, Snapshot};
@@ -68,7 +69,11 @@ impl CellSpec {
     pub fn can_spread(&self) -> bool {
         let is_whole = self.probe.suite.as_ref().is_some_and(|suite| suite.only.is_none());
         let is_allowed = matches!(self.probe.pytest(), Some(Results::Pytest { spread: true, .. }));
-        is_allowed && is_whole && self.wants_gpu() && !self.container.all_gpus
+        is_allowed && is_whole && self.wants_gpu() && !self.is_timed() && !self.container.all_gpus
+    }
+
+    pub fn is_timed(&self) -> bool {
+        self.probe.measuring.is_timed()
     }
 
     /// The axes as `a=1 b=2`.
@@ -218,6 +223,8 @@ pub struct Probe {
     pub artifacts: Option<Artifacts>,
     pub backend: Option<String>,
     pub init_order: Option<String>,
+    #[serde(skip_serializing_if = "Measuring::is_default")]
+    pub measuring: Measuring,
     /// `needs-gpu = false`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub gpu_optional: bool,

@@ -198,7 +198,7 @@ fn symptom(verdict: Verdict, signal: Option<&str>, stage: Option<&str>) -> Strin
 }
 
 /// Such as "when QD_ARCH=cpu and quadrants is 1.3.0 or older".
-fn when(conditions: &[Vec<AxisValues>]) -> String {
+pub(super) fn when(conditions: &[Vec<AxisValues>]) -> String {
     let mut clauses: Vec<String> =
         conditions.iter().take(CONDITIONS_SPELT).map(|condition| clause(condition)).collect();
     if conditions.len() > CONDITIONS_SPELT {

@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 
 const LIST: &str = ".gfxmatrix-files";
 /// Every file that can go stale is one of these, or in one.
-const SUBFOLDERS: [&str; 7] =
-    ["artifacts/", "badges/", "data/", "failures/", "logs/", "tables/", "tests.html"];
+const SUBFOLDERS: [&str; 8] =
+    ["artifacts/", "badges/", "data/", "failures/", "logs/", "metrics/", "tables/", "tests.html"];
 
 pub struct Folder {
     root: PathBuf,

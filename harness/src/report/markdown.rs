@@ -209,7 +209,9 @@ fn causes<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
         );
         format!("**Hosts disagree** on {}\n\n", escape(&words))
     });
-    disagreements.take(3).chain(blocks)
+    let slow = report.metric_causes.iter();
+    let slow = slow.map(|cause| format!("**{}.** {}.\n\n", escape(&cause.summary), escape(&cause.support)));
+    disagreements.take(3).chain(blocks).chain(slow)
 }
 
 fn what_to_try(advice: Advice) -> String {

@@ -20,6 +20,7 @@ mod junit;
 pub mod libraries;
 mod logs;
 mod markdown;
+pub mod metrics;
 pub mod news;
 mod news_sections;
 mod pages;
@@ -70,11 +71,12 @@ struct Report<'a> {
     causes: &'a [Cause],
     rules: &'a Rules,
     grid: Grid<'a>,
+    metric_causes: Vec<metrics::Cause>,
 }
 
 impl<'a> Report<'a> {
     fn new(record: &'a RunRecord, causes: &'a [Cause], rules: &'a Rules) -> Report<'a> {
-        Report { record, causes, rules, grid: Grid::new(record) }
+        Report { record, causes, rules, grid: Grid::new(record), metric_causes: metrics::causes(record) }
     }
 
     fn title(&self) -> String {
@@ -90,6 +92,8 @@ struct Results<'a> {
     causes: &'a [Cause],
     #[serde(flatten)]
     sheets: Sheets,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    metric_causes: Vec<metrics::Cause>,
 }
 
 /// Writes every output into `out`, in place of an earlier report's, and returns the causes.
@@ -124,6 +128,7 @@ fn results_and_logs(input: &Input, folder: &Folder) -> Result<(Scrubber, RunReco
                 record: &record,
                 causes: &causes,
                 sheets: Sheets::of(&record.cells),
+                metric_causes: metrics::causes(&record),
             },
         )?;
         Ok(writeln!(file)?)
@@ -152,7 +157,8 @@ fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>>
     feed::write(&report, &answers, &failures, folder)?;
     details::write(&report, &failures, input.history, out, folder)?;
     let version = data::write(&report, input.history, targets, folder)?;
-    pages::write(&report, &answers, &failures, tests.as_ref(), &version, folder)?;
+    let metrics = metrics::view(&report, &input.history.measured, &scrubber);
+    pages::write(&report, &answers, &failures, tests.as_ref(), &metrics, &version, folder)?;
     Ok(causes)
 }
 

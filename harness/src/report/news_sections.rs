@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use crate::domain::change::{Change, Diff};
 use crate::domain::difference::{self, Input, Move};
+use crate::domain::metrics::changes::MetricChange;
 use crate::domain::model::{Culprit, Evidence};
 use crate::domain::spec::title;
 use crate::util::text::counted_as;
@@ -23,10 +24,14 @@ pub fn headline(diff: &Diff) -> String {
     let Some(old) = &diff.old_run else {
         return "this is the first run, so all its cells are new".to_owned();
     };
+    let worse = diff.metrics.iter().filter(|change| change.worse).count();
     let counts = [
         (diff.regressions.len(), "regression", "regressions"),
         (diff.fixes.len(), "fix", "fixes"),
         (diff.changed.len(), "changed failure", "changed failures"),
+        (worse, "worse metric", "worse metrics"),
+        (diff.metrics.len() - worse, "better metric", "better metrics"),
+        (diff.unsure_metrics.len(), "metric not sure", "metrics not sure"),
         (diff.flaky.len(), "flaky cell", "flaky cells"),
         (diff.new.len(), "new cell", "new cells"),
         (diff.gone.len(), "cell removed", "cells removed"),
@@ -49,10 +54,20 @@ pub fn sections(diff: &Diff) -> Vec<Section> {
     let moved = diff.moved.iter().map(|moved| {
         vec![format!("{}, in {}", moved_words(&moved.what), counted_as(moved.cells, "cell", "cells"))]
     });
+    let metrics = |worse: bool| {
+        diff.metrics
+            .iter()
+            .filter(|change| change.worse == worse)
+            .map(|change| describe_metric(change, true))
+            .collect()
+    };
     let sections = [
         ("Regressed", items(&diff.regressions)),
         ("Failing in a new way", items(&diff.changed)),
+        ("Worse", metrics(true)),
         ("Fixed", items(&diff.fixes)),
+        ("Better", metrics(false)),
+        ("Not sure", diff.unsure_metrics.iter().map(|change| describe_metric(change, false)).collect()),
         ("Passing, though expected to fail", items(&diff.unexpected_passes)),
         ("Flaky", items(&diff.flaky)),
         ("New", grouped(diff, new.into_iter())),
@@ -123,6 +138,23 @@ fn describe(diff: &Diff, change: &Change) -> Vec<String> {
     let last = diff.old_run.as_ref().map(|run| &run.id);
     let earlier = change.old_run.iter().filter(|run| Some(*run) != last);
     lines.extend(earlier.map(|run| format!("compared with its most recent real result, in the run {run}")));
+    lines
+}
+
+fn describe_metric(change: &MetricChange, is_sure: bool) -> Vec<String> {
+    let mut lines = vec![super::metrics::words::change(change, is_sure)];
+    lines.extend(change.culprits.iter().map(culprit_words));
+    if change.culprits.is_empty() {
+        lines.extend(change.answer.iter().map(|answer| format!("bisect: {answer}")));
+        let moves = crate::util::text::listed(change.moved.iter().map(moved_words), MAX_LISTED);
+        lines.push(if moves.is_empty() {
+            "no input changed".to_owned()
+        } else {
+            format!("changed: {moves}")
+        });
+    }
+    lines.extend(change.after.map(|_| super::metrics::words::evidence(change)));
+    lines.push(format!("cell {}: {}", change.id, title(&change.axes)));
     lines
 }
 

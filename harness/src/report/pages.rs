@@ -13,11 +13,12 @@ use super::folder::Folder;
 use super::searches::SearchView;
 use super::status::{self, State, Status};
 use super::table::{Heading, Layout, Row, Table};
-use super::{Report, hosts, terminal, text};
+use super::{Report, hosts, metrics, terminal, text};
 
 const FIRST_PAGE_CAUSES: usize = 10;
 const FIRST_PAGE_SEARCHES: usize = 5;
 const FIRST_PAGE_ANSWERS: usize = 80;
+const FIRST_PAGE_METRICS: usize = 2;
 const MAX_LISTED: usize = 20;
 const MAX_CELLS_OF_A_FAILURE: usize = 200;
 /// Only the commonest failures get a table of their own, since each costs a pass over the run.
@@ -28,13 +29,14 @@ macro_rules! embedded {
 }
 
 /// Tera escapes only templates whose names end in `.html`.
-const TEMPLATES: [(&str, &str); 8] = embedded!(
+const TEMPLATES: [(&str, &str); 9] = embedded!(
     "tests.html",
     "site.css",
     "base.html",
     "parts.html",
     "index.html",
     "table.html",
+    "metrics.html",
     "failure.html",
     "failures.html"
 );
@@ -90,6 +92,7 @@ pub fn write(
     answers: &[Answer],
     failures: &[Failure],
     tests: Option<&super::suite::page::Overview>,
+    measured: &metrics::View,
     version: &str,
     folder: &Folder,
 ) -> Result<()> {
@@ -126,7 +129,18 @@ pub fn write(
         pages.write("failures/index.html", "failures.html", &context)?;
     }
 
+    if !measured.sections.is_empty() {
+        let mut context = pages.context("../");
+        context.insert("metrics", measured);
+        context.insert("metric_causes", &report.metric_causes);
+        pages.write(metrics::PAGE, "metrics.html", &context)?;
+    }
+
     let mut context = pages.context("");
+    let compared = measured.sections.iter().take(FIRST_PAGE_METRICS).filter(|section| section.is_compared);
+    context.insert("has_metrics", &!measured.sections.is_empty());
+    context.insert("first_metrics", &Vec::from_iter(compared));
+    context.insert("metric_causes", first(&report.metric_causes, FIRST_PAGE_CAUSES));
     context.insert("version", version);
     context.insert("tests", &tests);
     if tests.is_some() {

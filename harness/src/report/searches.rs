@@ -38,14 +38,17 @@ pub struct Step {
 
 impl SearchView {
     pub fn new(search: &Search) -> SearchView {
+        let [well, badly] =
+            if search.metric.is_some() { ["is good", "is worse"] } else { ["passes", "fails"] };
         let suspects = search.suspects.iter().map(|suspect| {
             let (fact, good, bad) = (&suspect.fact, &suspect.good, &suspect.bad);
-            format!("Suspect, not proof: {fact} is {good} where it passes and {bad} where it fails")
+            format!("Suspect, not proof: {fact} is {good} where it {well} and {bad} where it {badly}")
         });
         let confidence = search.confidence.map(|share| {
             format!("Repeats disagreed; the confidence in this answer is {:.0}%", (share * 100.0).floor())
         });
-        let findings = search.culprits.iter().map(culprit).chain(suspects).chain(confidence);
+        let findings =
+            search.culprits.iter().map(|one| culprit(one, [well, badly])).chain(suspects).chain(confidence);
         let alike = (!search.alike.is_empty()).then(|| {
             let cells = text::counted(search.alike.len(), "more cell");
             match search.culprits[..] {
@@ -58,7 +61,11 @@ impl SearchView {
             start: text::sentence(&text::assignments(&search.bad)),
             link: text::cell_link(&search.cell),
             error: search.error.as_deref().map(text::sentence),
-            answer: text::capitalised(&text::line(&search.answer, 1500)),
+            answer: match text::line(&search.answer, 1500) {
+                // It starts with the name of its metric.
+                answer if search.metric.is_some() => answer,
+                answer => text::capitalised(&answer),
+            },
             findings: findings.take(20).map(|finding| text::sentence(&finding)).collect(),
             paste: search.paste.iter().take(40).map(|line| pasteable(line)).collect::<Vec<_>>().join("\n"),
             simulated: search.simulated,
@@ -83,10 +90,10 @@ pub fn search_summary(search: &Search) -> String {
     crate::util::secrets::redact(&lines.join("\n")).into_owned()
 }
 
-fn culprit(culprit: &Culprit) -> String {
+fn culprit(culprit: &Culprit, [well, badly]: [&str; 2]) -> String {
     let mut words = match super::search_answers::altered(culprit) {
-        Some(what) => format!("{what}, and it passes when that alone is undone"),
-        None => format!("{}: passes with {}, fails with {}", culprit.axis, culprit.good, culprit.bad),
+        Some(what) => format!("{what}, and it {well} when that alone is undone"),
+        None => format!("{}: {well} with {}, {badly} with {}", culprit.axis, culprit.good, culprit.bad),
     };
     if !culprit.pulled_in_by.is_empty() {
         words += &format!("; pulled in by {}", text::listed(&culprit.pulled_in_by, 5));
@@ -117,6 +124,8 @@ impl Step {
     fn new(step: &SearchStep, search: &Search) -> Step {
         let verdict = step.verdict.name();
         let (style, mark, label) = match step.outcome {
+            StepOutcome::Pass if search.metric.is_some() => ("plain", "○", "as good".to_owned()),
+            StepOutcome::SameFailure if search.metric.is_some() => ("warn", "▲", "worse".to_owned()),
             StepOutcome::Pass if search.simulated => ("simulated", "≈", "simulated pass".to_owned()),
             StepOutcome::Pass => ("plain", "○", "no failure".to_owned()),
             StepOutcome::SameFailure => ("fail", "✕", "same failure".to_owned()),

@@ -49,6 +49,7 @@ pub fn warnings(record: &RunRecord) -> Vec<String> {
     if run.warnings.len() > MAX_WARNINGS {
         warnings.push(format!("{} more warnings are in results.json.", run.warnings.len() - MAX_WARNINGS));
     }
+    warnings.extend(super::metrics::warnings(record));
     if run.finished.is_none() {
         warnings.push("This run did not finish, so some cells may have no result.".to_owned());
     }
@@ -92,6 +93,10 @@ pub fn terminal_summary(record: &RunRecord, causes: &[Cause]) -> String {
     if causes.len() > MAX_CAUSES {
         lines.push(format!("and {} in the report", text::counted(causes.len() - MAX_CAUSES, "more cause")));
     }
+    let slow = super::metrics::causes(record);
+    lines.extend(
+        slow.iter().take(MAX_CAUSES).map(|cause| format!("cause: {}; {}", cause.summary, cause.support)),
+    );
     for found in hosts::disagreements(record, &grid).iter().take(MAX_REASONS) {
         let [here, there] =
             found.sides.each_ref().map(|(host, status)| format!("{} on {host}", status.label()));

@@ -55,6 +55,7 @@ impl Store {
                 nights.push(night);
             }
         }
+        self.add_metric_baselines(&mut nights, &self.runs_before(last)?, record)?;
         Ok(nights)
     }
 

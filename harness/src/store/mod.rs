@@ -5,6 +5,7 @@ mod earlier_runs;
 mod flakiness;
 mod history;
 mod merges;
+mod metrics;
 mod reported;
 mod results;
 mod retention;

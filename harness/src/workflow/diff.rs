@@ -30,7 +30,8 @@ pub fn compare(options: &Options, listener: &dyn Listener) -> Result<(Diff, Exit
         None => newest(&options.store)?,
     };
     let diff = EarlierRuns::new(&earlier).compare(&record);
-    let gaps = if options.fail_on.is_empty() { Vec::new() } else { gaps_in(&record, earlier.first()) };
+    let mut gaps = if options.fail_on.is_empty() { Vec::new() } else { gaps_in(&record, earlier.first()) };
+    gaps.extend(FailOn::metric_gaps(&options.fail_on, &record, &diff));
     for gap in report::scrubbed(&record, options.publish, &gaps)? {
         listener.hear(Event::Error(&crate::util::text::one_line(&gap)));
     }

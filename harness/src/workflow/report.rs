@@ -58,13 +58,12 @@ impl ReportOptions {
     ) -> Result<WrittenReport> {
         let record = &*search::with_searches(store, run, record)?;
         let record = &*store.with_reported(record)?;
-        let input = report::Input {
-            record,
-            history: &store.history(run)?,
-            rules,
-            log_root: store.dir(),
-            publish: self.publish,
-        };
+        let mut history = store.history(run)?;
+        if !self.results_only {
+            history.measured = store.nights_of(run, &report::metrics::charted_cells(record))?;
+        }
+        let input =
+            report::Input { record, history: &history, rules, log_root: store.dir(), publish: self.publish };
         let write = if self.results_only { report::write_results } else { report::write };
         let causes = write(&input, &self.out)
             .with_context(|| format!("cannot write the report in {}", self.out.display()))?;

@@ -42,6 +42,8 @@ pub struct Request {
     /// Take a stored result whose inputs and host are the same, if there is one.
     pub reuse: bool,
     pub repeat: u32,
+    /// See `Job::round`.
+    pub round: u32,
     /// Run a crash again under a debugger.
     pub backtrace: bool,
 }
@@ -56,6 +58,7 @@ impl Request {
             locked: None,
             reuse: false,
             repeat: 1,
+            round: 0,
             backtrace: false,
         }
     }
@@ -66,23 +69,24 @@ impl Runner<'_> {
     pub fn run(&self, run: &Run, requests: &[Request]) -> Result<Vec<Option<CellResult>>> {
         // For each job: its request, its attempt and its log.
         let (mut jobs, mut origins) = (Vec::new(), Vec::new());
-        for (at, request) in requests.iter().enumerate() {
-            let known_inputs = self.reusable_inputs(request)?;
-            for attempt in 1..=request.repeat {
-                let log = new_log(run, request);
-                jobs.push(Job {
-                    number: jobs.len(),
-                    cell: Arc::clone(&request.cell),
-                    locked: request.locked.clone(),
-                    log: self.store.dir().join(&log),
-                    known_inputs: known_inputs.clone(),
-                    backtrace: request.backtrace,
-                    rules: Arc::clone(self.rules),
-                    may_spread: self.may_be_long(&request.cell)?,
-                    part: Default::default(),
-                });
-                origins.push((at, attempt, log));
-            }
+        let known_inputs =
+            requests.iter().map(|request| self.reusable_inputs(request)).collect::<Result<Vec<_>>>()?;
+        for (round, at, attempt) in in_turns(requests) {
+            let request = &requests[at];
+            let log = new_log(run, request);
+            jobs.push(Job {
+                number: jobs.len(),
+                cell: Arc::clone(&request.cell),
+                locked: request.locked.clone(),
+                log: self.store.dir().join(&log),
+                known_inputs: known_inputs[at].clone(),
+                round,
+                backtrace: request.backtrace,
+                rules: Arc::clone(self.rules),
+                may_spread: self.may_be_long(&request.cell)?,
+                part: Default::default(),
+            });
+            origins.push((at, attempt, log));
         }
         self.listener.hear(Event::Queued(requests.len()));
         let mut attempts: HashMap<usize, Vec<CellResult>> = HashMap::new();
@@ -261,6 +265,22 @@ impl Runner<'_> {
             self.rerun.iter().map(String::as_str).chain(only.iter().flat_map(|pair| ["--only", pair]));
         (!self.rerun.is_empty()).then(|| crate::util::shell_words::join(words))
     }
+}
+
+/// Each attempt's round, request and number. The repeats of timed cells take turns, so that a host that warms up
+/// or slows down favours none.
+fn in_turns(requests: &[Request]) -> Vec<(u32, usize, u32)> {
+    let mut attempts = Vec::new();
+    for (at, request) in requests.iter().enumerate() {
+        let takes_turns = request.repeat > 1 && request.cell.is_timed();
+        let round = |attempt| if takes_turns { attempt } else { request.round };
+        attempts.extend((1..=request.repeat).map(|attempt| (round(attempt), at, attempt)));
+    }
+    // Every second round goes backwards.
+    attempts.sort_by_key(|&(round, at, _)| {
+        (round, if round > 0 && round % 2 == 0 { usize::MAX - at } else { at })
+    });
+    attempts
 }
 
 /// A name for one attempt's log, relative to the store.

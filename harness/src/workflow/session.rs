@@ -88,6 +88,7 @@ pub fn new_run_info(matrix: &Matrix) -> RunInfo {
         started,
         harness_version: env!("CARGO_PKG_VERSION").to_owned(),
         axes: matrix.axis_infos(),
+        metrics: matrix.metrics.clone(),
         excluded: matrix.excluded.iter().map(|rule| rule.labels(&matrix.axes)).collect(),
         matrix_cells: plan::product_size(matrix).min(f64::MAX),
         ..Default::default()

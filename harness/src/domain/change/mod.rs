@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use self::baseline::Night;
 use crate::domain::difference::{self, Circumstances, Move};
+use crate::domain::metrics::changes::{MetricChange, Pairs};
 use crate::domain::model::{
     Axes, AxisInfo, AxisKind, CellResult, Culprit, Evidence, RunInfo, RunRecord, TestId, UNSET, Verdict,
 };
@@ -38,6 +39,12 @@ pub struct Diff {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub untested: Vec<Change>,
     pub unexpected_passes: Vec<Change>,
+    /// The metrics that changed, for the worse or the better.
+    #[serde(default)]
+    pub metrics: Vec<MetricChange>,
+    /// Those that may have, and those that are no longer reported.
+    #[serde(default)]
+    pub unsure_metrics: Vec<MetricChange>,
     /// Each input that moved in any cell, whatever came of it.
     pub moved: Vec<Moved>,
 }
@@ -180,6 +187,8 @@ impl<'a> EarlierRuns<'a> {
             list.push(Change { tests: suite::failed_in(result), ..change(now, old, moved) });
         }
         diff.moved = moves.into_iter().map(|(what, cells)| Moved { what, cells }).collect();
+        (diff.metrics, diff.unsure_metrics) =
+            Pairs::of(self.nights.iter().map(|night| night.record), record).changes();
         diff.gone = self.last.map(|last| gone(last, record)).unwrap_or_default();
         diff
     }
@@ -259,6 +268,8 @@ impl Diff {
             &mut self.unexpected_passes,
         ];
         let moves = lists.into_iter().flatten().flat_map(|change| &mut change.moved);
+        let metrics = self.metrics.iter_mut().chain(&mut self.unsure_metrics);
+        let moves = moves.chain(metrics.flat_map(|change| &mut change.moved));
         moves.chain(self.moved.iter_mut().map(|moved| &mut moved.what)).for_each(Move::drop_host_name);
     }
 }

@@ -1,6 +1,7 @@
 //! The matrix file: read strictly, once, into types that need no further checks.
 
 mod axes;
+mod metrics;
 mod node;
 mod overrides;
 mod packages;
@@ -47,6 +48,7 @@ pub struct Matrix {
     pub included: Vec<Point>,
     pub excluded: Vec<Condition>,
     pub expected: Vec<Expectation>,
+    pub metrics: crate::domain::metrics::Rules,
     /// TheRock's family for each target that has one.
     pub families: BTreeMap<String, String>,
     /// The credentials that the file holds.

@@ -3,14 +3,14 @@
 use toml::de::DeValue;
 
 use super::node::{File, Node};
-use super::{Lookup, Matrix, Settings, axes, probes, rules, sections};
+use super::{Lookup, Matrix, Settings, axes, metrics, probes, rules, sections};
 use crate::domain::knowledge::indexes::Indexes;
 use crate::domain::knowledge::targets::Targets;
 use crate::domain::spec::{Install, Program};
 use crate::util::secrets::Secrets;
 
-pub const KEYS: [&str; 9] =
-    ["name", "timeout", "axes", "install", "container", "probes", "include", "exclude", "expect"];
+pub const KEYS: [&str; 10] =
+    ["name", "timeout", "axes", "install", "container", "probes", "metrics", "include", "exclude", "expect"];
 const DEFAULT_TIMEOUT_SECONDS: f64 = 300.0;
 
 /// What reading a value needs beyond its own text.
@@ -44,12 +44,13 @@ pub fn matrix(
     let pythons = &pythons(top.get("axes"), top.get("include"));
     let context = Context { targets, indexes, lookup, pythons, install: &install, container: &container };
 
+    let metrics = top.read("metrics", metrics::rules)?.unwrap_or_default();
     let mut written = match top.get("axes") {
         Some(node) => axes::all(node, &context)?,
         None => Vec::new(),
     };
     if let Some(node) = top.get("probes") {
-        axes::add(&mut written, probes::axis(node, &context)?, node)?;
+        axes::add(&mut written, probes::axis(node, &context, &metrics)?, node)?;
     }
     let (mut axes, places): (Vec<_>, Vec<_>) = written.into_iter().unzip();
     if axes.is_empty() {
@@ -81,7 +82,7 @@ pub fn matrix(
     }
     let families =
         targets.all().iter().filter_map(|target| Some((target.name.clone(), target.family.clone()?)));
-    Ok(Matrix {
+    let mut matrix = Matrix {
         name,
         timeout_seconds,
         base: Settings { probe: Some(probes::default_for(&axes, &install)), ..base },
@@ -91,9 +92,12 @@ pub fn matrix(
         included,
         excluded,
         expected,
+        metrics,
         families: families.collect(),
         secrets,
-    })
+    };
+    metrics::apply(&mut matrix);
+    Ok(matrix)
 }
 
 /// A value that is wrong is reported when its axis is read.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::node::{Entry, Node, Parsed, Table};
 use super::parse::Context;
-use super::{Axis, Settings, Value, sections, settings, workspace};
+use super::{Axis, Settings, Value, metrics, sections, settings, workspace};
+use crate::domain::metrics::Rules;
 use crate::domain::model::AxisKind;
 use crate::domain::requirement::requirement_name;
 use crate::domain::spec::{Install, Probe, Program};
@@ -16,9 +17,9 @@ pub const SUITE_KEYS: [&str; 6] = ["pytest", "runner", "junit", "suite-timeout",
 pub const OPTION_KEYS: [&str; 2] = ["backend", "init-order"];
 const BUILTINS: [&str; 5] = ["genesis", "genesis-scene", "quadrants", "torch", "hip"];
 
-pub fn axis(node: Node, context: &Context) -> Parsed<Axis> {
+pub fn axis(node: Node, context: &Context, rules: &Rules) -> Parsed<Axis> {
     let values: Vec<Value> =
-        node.entries("[probes]")?.iter().map(|entry| probe(entry, context)).collect::<Parsed<_>>()?;
+        node.entries("[probes]")?.iter().map(|entry| probe(entry, context, rules)).collect::<Parsed<_>>()?;
     if values.is_empty() {
         return Err(node
             .error("[probes] is empty")
@@ -49,10 +50,10 @@ pub fn default_for(axes: &[Axis], install: &Install) -> Arc<Probe> {
     Arc::new(Probe { program, ..Default::default() })
 }
 
-fn probe(entry: &Entry, context: &Context) -> Parsed<Value> {
+fn probe(entry: &Entry, context: &Context, rules: &Rules) -> Parsed<Value> {
     let table = entry.node.table(
         &format!("the probe `{}`", entry.key),
-        &[&KEYS, &SUITE_KEYS, &workspace::KEYS, &settings::CARRIED_KEYS],
+        &[&KEYS, &SUITE_KEYS, &metrics::PROBE_KEYS, &workspace::KEYS, &settings::CARRIED_KEYS],
     )?;
     let missing = || {
         entry.error("this probe has nothing to run").hint("add `builtin`, `script`, `command` or `pytest`")
@@ -83,6 +84,7 @@ fn probe(entry: &Entry, context: &Context) -> Parsed<Value> {
     probe.args.extend(table.each("pytest", argument)?);
     probe.suite = super::suite::read(&table)?;
     probe.gpu_optional = table.get("needs-gpu").is_some() && !table.flag("needs-gpu")?;
+    probe.measuring = metrics::of_probe(&table, rules)?;
     if let Some(options) = table.read("options", |node| node.table("`options`", &[&OPTION_KEYS]))? {
         read_options(&options, &mut probe)?;
     }

@@ -283,7 +283,7 @@ fn the_schema_has_exactly_the_keys_that_the_parser_takes() {
     let schema: serde_json::Value =
         serde_json::from_str(include_str!("../../../../matrices/matrix.schema.json")).unwrap();
     let carried: &[&str] = &settings::CARRIED_KEYS;
-    let tables: [(&str, &[&[&str]]); 10] = [
+    let tables: [(&str, &[&[&str]]); 11] = [
         ("", &[&parse::KEYS]),
         ("/properties/axes", &[&axes::KEYS]),
         ("/properties/install", &[&sections::INSTALL_KEYS]),
@@ -291,7 +291,11 @@ fn the_schema_has_exactly_the_keys_that_the_parser_takes() {
         ("/definitions/image/anyOf/1", &[&["label"], &settings::IMAGE_KEYS, carried]),
         ("/definitions/package/anyOf/1", &[&packages::SOURCE_KEYS, &packages::OPTION_KEYS, carried]),
         ("/definitions/custom", &[&axes::CUSTOM_KEYS, carried]),
-        ("/definitions/probe", &[&probes::KEYS, &probes::SUITE_KEYS, &workspace::KEYS, carried]),
+        (
+            "/definitions/probe",
+            &[&probes::KEYS, &metrics::PROBE_KEYS, &probes::SUITE_KEYS, &workspace::KEYS, carried],
+        ),
+        ("/properties/metrics/additionalProperties", &[&metrics::KEYS]),
         ("/definitions/probe/properties/options", &[&probes::OPTION_KEYS]),
         ("/definitions/expect", &[&rules::EXPECT_KEYS]),
     ];

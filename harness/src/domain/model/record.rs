@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{CellResult, Environment, Evidence, Host, Search, Verdict};
+use crate::domain::metrics;
 use crate::domain::names::{AxisName, CellId, Signature};
 
 /// The version of `results.json`.
@@ -49,6 +50,9 @@ pub struct RunInfo {
     /// The size of the whole product; more than `cells` holds after `--only` or `--strength`.
     pub matrix_cells: f64,
     pub strength: Option<usize>,
+    /// The matrix's `[metrics]`.
+    #[serde(skip_serializing_if = "metrics::Rules::is_empty")]
+    pub metrics: metrics::Rules,
     /// What a reader must know about the run as a whole, such as a missing shard.
     pub warnings: Vec<String>,
     /// Set when the run is one part of a plan that `--shard` split.
@@ -104,6 +108,8 @@ pub struct History {
     /// By cell id, oldest first. A run has one entry for each host that ran the cell.
     pub cells: BTreeMap<CellId, Vec<PastResult>>,
     pub tests: super::TestHistory,
+    /// The runs before the last, oldest first, with only the cells whose metrics are charted.
+    pub measured: Vec<RunRecord>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Axes;
 use crate::domain::gpu::Gpu;
+use crate::domain::metrics::Sampling;
 use crate::domain::names::{CellId, Kind, Signature, Target};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -127,6 +128,11 @@ pub struct CellResult {
     /// What the probe said of itself, such as `backend`, `reported_gfx` and `mean`.
     #[serde(default)]
     pub facts: BTreeMap<String, String>,
+    /// Each metric's samples, in the order in which they came.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, Vec<f64>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Box<Sampling>>,
     #[serde(default)]
     pub runtime: RuntimeFacts,
     /// For `static` evidence: what each library carries for the target.

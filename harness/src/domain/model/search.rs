@@ -19,12 +19,18 @@ pub struct Search {
     /// The failure that was sought.
     pub signature: Option<Signature>,
     pub error: Option<String>,
+    /// Set where what was sought is a change in a metric, and no failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metric: Option<SoughtMetric>,
     /// The answer, or why there is none, in plain words.
     pub answer: String,
     /// What `bisect` found.
     pub culprits: Vec<Culprit>,
     /// What `fix` found: axis or variable, then its new value.
     pub changes: Axes,
+    /// The metrics that `changes` make worse.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub costs: Vec<Cost>,
     /// Shell lines that apply `changes`.
     pub paste: Vec<String>,
     /// What differs between a pass and the failure, but could not be changed alone: suspects, not proof.
@@ -58,6 +64,7 @@ impl Search {
     pub fn is_about(&self, result: &CellResult) -> bool {
         (self.cell == result.id || self.alike.contains(&result.axes))
             && self.changes.is_empty()
+            && self.metric.is_none()
             && result.verdict.is_failure()
             && self.signature.as_ref().is_none_or(|sought| result.signature.as_ref() == Some(sought))
     }
@@ -75,6 +82,22 @@ impl Search {
     pub fn has_answer(&self) -> bool {
         !(self.culprits.is_empty() && self.changes.is_empty() && self.suspects.is_empty())
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SoughtMetric {
+    pub name: String,
+    /// Its levels in the good and in the bad cell, where they could be measured.
+    pub good: Option<f64>,
+    pub bad: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub metric: String,
+    pub before: f64,
+    pub after: f64,
 }
 
 /// An axis that is neither blamed nor cleared.

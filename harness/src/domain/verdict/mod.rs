@@ -8,6 +8,7 @@ pub use again::{align_baseline, judge_again};
 use crate::domain::diagnosis::{Diagnosis, Rules, Tag, normalise};
 use crate::domain::fault::{self, Fault};
 use crate::domain::gpu::{self, Reality};
+use crate::domain::metrics;
 use crate::domain::model::{CellResult, DeviceUse, Evidence, Verdict};
 use crate::domain::names::Kind;
 use crate::domain::outcome::{End, Observation, Outcome, Refusal};
@@ -45,6 +46,12 @@ pub fn judge(cell: &CellSpec, outcome: &Outcome, rules: &Rules, log: impl FnOnce
     match &outcome.end {
         End::Ran(observation) => {
             ran(&mut result, cell, observation, rules, log);
+            metrics::record(
+                &mut result,
+                &observation.output.metrics,
+                observation.ending.processor.as_deref(),
+            );
+            metrics::hold_to_evidence(&mut result);
             if may_have_strayed(&result, cell, outcome) {
                 result.gpu_used.take_if(|used| *used);
             }
@@ -228,6 +235,7 @@ pub fn of_repeats(attempts: &[CellResult]) -> Option<CellResult> {
     let errored = attempts.iter().find(|attempt| !attempt.says_something());
     let mut result =
         failure.or(errored).or(attempts.iter().min_by_key(|attempt| attempt.works_on_gpu()))?.clone();
+    metrics::join_repeats(&mut result, attempts);
     if failure.is_some() && conclusive().any(|attempt| attempt.verdict == Verdict::Pass) {
         result.verdict = Verdict::Flaky;
     }

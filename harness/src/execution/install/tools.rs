@@ -32,6 +32,7 @@ pub static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
         "worker/interpreter.py",
         "worker/junit.py",
         "worker/leftovers.py",
+        "worker/measuring.py",
         "worker/observe.py",
         "worker/process_tree.py",
         "worker/pytest_launch.py",

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::workspace::Workspace;
 use crate::domain::model::{DeviceUse, Library, QueueOwner, RuntimeFacts};
-use crate::domain::outcome::Ending;
+use crate::domain::outcome::{Ending, MetricFile};
 use crate::execution::runtime::{Chunk, Lines, Process};
 use crate::util::interrupt;
 
@@ -38,6 +38,10 @@ pub struct Task {
     pub path: Vec<String>,
     pub seconds: f64,
     pub gpu: bool,
+    /// Watch it as little as can be.
+    pub timed: bool,
+    /// Globs of the files to send back.
+    pub metric_files: Vec<String>,
     pub scratch: String,
     /// Wait for another task, if this one ends well and leaves the container as it found it.
     pub stay: bool,
@@ -63,6 +67,8 @@ struct ReportedEnding {
     not_started: Option<String>,
     stuck: bool,
     free_disk_bytes: u64,
+    processor: Option<String>,
+    metric_files: Vec<MetricFile>,
     seconds: f64,
     runtime: ReportedFacts,
 }
@@ -88,6 +94,8 @@ impl From<ReportedEnding> for Ending {
             not_started: sent.not_started,
             stuck: sent.stuck,
             free_disk_bytes: Some(sent.free_disk_bytes),
+            processor: sent.processor,
+            metric_files: sent.metric_files,
             seconds: sent.seconds,
             runtime: RuntimeFacts { device, libraries, duplicate_runtime, reported_gfx, lld, queues },
         }

@@ -101,7 +101,8 @@ impl JobBoard {
         for (job, takers) in jobs {
             let (environment, target) = (job.cell.environment.key(), job.cell.gfx.clone());
             let lock = job.locked.as_ref().map(|locked| Arc::as_ptr(locked) as usize);
-            let key = (environment.clone(), target.clone(), lock, takers.clone());
+            let key =
+                (environment.clone(), target.clone(), lock, takers.clone(), job.cell.is_timed(), job.round);
             let position = *positions.entry(key).or_insert_with(|| {
                 let readiness =
                     |takes: &bool| if *takes { Readiness::Unprepared } else { Readiness::Refused };

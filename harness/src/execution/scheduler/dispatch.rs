@@ -10,6 +10,7 @@ use super::Event;
 use super::board::Presence;
 use super::worker::Worker;
 use crate::domain::names::Target;
+use crate::domain::spec::CellSpec;
 use crate::util::error::catch_panic;
 use crate::util::interrupt;
 
@@ -24,11 +25,24 @@ struct Load {
     preparers: AtomicUsize,
     cells: AtomicUsize,
     cpu_cells: AtomicUsize,
+    timed_cells: AtomicUsize,
 }
 
 impl Load {
     fn is_idle(&self) -> bool {
         self.preparers.load(SeqCst) + self.cells.load(SeqCst) == 0
+    }
+
+    /// Installs and CPU cells take every core that they can, so they never run beside a timed cell.
+    fn has_room_for(&self, cell: &CellSpec) -> bool {
+        let [preparers, cpu_cells, timed_cells] =
+            [&self.preparers, &self.cpu_cells, &self.timed_cells].map(|count| count.load(SeqCst));
+        match (cell.is_timed(), cell.wants_gpu()) {
+            (true, true) => preparers + cpu_cells == 0,
+            (true, false) => self.is_idle(),
+            (false, true) => timed_cells == 0 || cpu_cells == 0,
+            (false, false) => timed_cells == 0,
+        }
     }
 }
 
@@ -104,7 +118,7 @@ fn attend(worker: &Worker, load: &Load, wait_for_host: Duration) -> bool {
 }
 
 fn start_preparers<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load, idle: Option<Instant>) {
-    while load.preparers.load(SeqCst) < PREPARERS {
+    while load.preparers.load(SeqCst) < PREPARERS && load.timed_cells.load(SeqCst) == 0 {
         let Some((group, job)) = worker.board().claim_preparation(worker.at, idle) else { return };
         load.preparers.fetch_add(1, SeqCst);
         // Another machine may now be the freest.
@@ -128,6 +142,10 @@ fn start_cells<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load)
             busy_targets.push(Target::Cpu);
         }
         let Some((group, offered)) = worker.board().offer(worker.at, &busy_targets) else { return };
+        if !load.has_room_for(&offered.cell) {
+            busy_targets.push(offered.cell.gfx.clone());
+            continue;
+        }
         let is_ahead = load.cpu_cells.load(SeqCst) >= machine.cpu_cells();
         if is_ahead && worker.board().has_container_for_each_job(group, worker.at) {
             busy_targets.push(Target::Cpu);
@@ -144,11 +162,14 @@ fn start_cells<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load)
         };
         let Some(assignment) = worker.board().accept(group, worker.at, &offered) else { continue };
         let cpu = usize::from(!offered.cell.wants_gpu());
+        let timed = usize::from(offered.cell.is_timed());
+        load.timed_cells.fetch_add(timed, SeqCst);
         load.cells.fetch_add(1, SeqCst);
         load.cpu_cells.fetch_add(cpu, SeqCst);
         let job = assignment.job.clone();
         let unload = move || {
             load.cpu_cells.fetch_sub(cpu, SeqCst);
+            load.timed_cells.fetch_sub(timed, SeqCst);
             load.cells.fetch_sub(1, SeqCst);
             worker.announce_change();
         };

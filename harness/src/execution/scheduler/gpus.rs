@@ -144,7 +144,8 @@ impl Gpus {
                 continue;
             }
             let minors: Vec<u32> = gpus.iter().map(|gpu| gpu.render_minor).collect();
-            let lease = self.try_lease(&minors, self.cells_per_gpu).context("cannot lease a GPU")?;
+            let slots = if cell.is_timed() { 1 } else { self.cells_per_gpu };
+            let lease = self.try_lease(&minors, slots).context("cannot lease a GPU")?;
             if lease.is_some() {
                 return Ok(Some(Grant { gpus, _lease: lease }));
             }

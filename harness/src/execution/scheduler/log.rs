@@ -10,8 +10,9 @@ use memchr::{memmem, memrchr, memrchr2};
 
 use crate::domain::diagnosis::Rules;
 use crate::domain::marker::{self, LEFT_OUT, Marker, PREFIX, TAG};
+use crate::domain::metrics::{Measuring, Reader};
 use crate::domain::model::Stage;
-use crate::domain::outcome::ProbeOutput;
+use crate::domain::outcome::{MetricFile, ProbeOutput};
 use crate::util::secrets::Secrets;
 
 const HEAD_BYTES: usize = 256 << 10;
@@ -36,6 +37,8 @@ pub struct Log<'a> {
     tail_bytes: usize,
     dropped_bytes: u64,
     reported: ProbeOutput,
+    metrics: Reader,
+    has_metric_lines: bool,
     stage_started: Instant,
 }
 
@@ -60,8 +63,26 @@ impl<'a> Log<'a> {
             tail_bytes: 0,
             dropped_bytes: 0,
             reported: ProbeOutput::default(),
+            metrics: Reader::default(),
+            has_metric_lines: false,
             stage_started: Instant::now(),
         })
+    }
+
+    pub fn measure(&mut self, measuring: &Measuring) {
+        self.metrics = Reader::new(measuring);
+        // Genesis prints the lines that it writes, which would count twice.
+        self.has_metric_lines = measuring.pattern.is_some() && measuring.files.is_empty();
+    }
+
+    pub fn read_metric_files(&mut self, files: Vec<MetricFile>) {
+        for MetricFile { name, text, problem } in files {
+            let name = self.secrets.redact(&name);
+            match problem {
+                Some(problem) => self.metrics.problem(format!("{name}: {problem}")),
+                None => self.metrics.file(&name, &self.secrets.redact(&text)),
+            }
+        }
     }
 
     /// Works on whole lines, so that no marker, character or credential is split.
@@ -90,6 +111,7 @@ impl<'a> Log<'a> {
         }
         let tail = self.tail.iter().map(|(lines, _)| &lines[..]).collect::<Vec<_>>().concat();
         self.write(&tail)?;
+        self.reported.metrics = self.metrics.finish();
         Ok(self.reported)
     }
 
@@ -141,9 +163,13 @@ impl<'a> Log<'a> {
                     self.reported.fallback = Some(marker::clipped(text));
                     decisive.findings.push(line());
                 }
+                Some(Marker::Metric(text)) => self.metrics.marker(text),
                 Some(Marker::Done) => self.reported.done = true,
                 _ => {}
             }
+        }
+        if self.has_metric_lines {
+            self.metrics.lines(&self.secrets.redact(&String::from_utf8_lossy(lines)));
         }
         if let Some(rules) = self.cpu_watch.filter(|_| self.reported.cpu_line.is_none()) {
             self.reported.cpu_line = rules.cpu_line(lines).map(|line| self.secrets.redact(&line));

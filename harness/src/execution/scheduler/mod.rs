@@ -77,6 +77,9 @@ pub struct Job {
     /// Run a crash again under a debugger.
     #[serde(default)]
     pub backtrace: bool,
+    /// From 1 for jobs that are to take turns, each round before the next. Otherwise 0.
+    #[serde(default)]
+    pub round: u32,
     /// By which its output is read as it comes, on whichever node that is.
     #[serde(default)]
     pub rules: Arc<Rules>,

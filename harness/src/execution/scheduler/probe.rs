@@ -103,12 +103,16 @@ pub fn run_and_keep(
     let unwritable = || format!("cannot write {}", job.log.display());
     let mut log = Log::create(&job.log, &machine.secrets, (!job.cell.asks_for_cpu()).then_some(&job.rules))
         .with_context(unwritable)?;
-    let ended = supervise::run_and_keep(
+    log.measure(&job.cell.probe.measuring);
+    let mut ended = supervise::run_and_keep(
         process,
         &task,
         &mut |bytes| log.push(bytes).with_context(unwritable),
         &mut |news| tests.hear(news),
     );
+    if let Ok((ending, _)) = &mut ended {
+        log.read_metric_files(std::mem::take(&mut ending.metric_files));
+    }
     let output = log.finish().with_context(unwritable);
     let steers = |name: &str| gpu::is_override(name) || gpu::is_filter(name);
     let mut image_env = prepared.base.env.clone();
@@ -183,6 +187,8 @@ pub(super) fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, gran
         suite: None,
         seconds: cell.time_limit(),
         gpu: cell.wants_gpu(),
+        timed: cell.is_timed(),
+        metric_files: cell.probe.measuring.files.clone(),
         scratch: system.scratch.clone(),
         stay: false,
     })

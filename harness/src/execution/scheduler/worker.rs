@@ -294,7 +294,9 @@ impl<'a> Worker<'a> {
                 anyhow::ensure!(!self.had_outage(), "the host was lost");
                 (outcome.started, during_probe) = (Timestamp::now(), true);
                 self.emit(Event::Started(job.number));
-                self.start_spare(scope, job, &grant);
+                if !job.cell.is_timed() {
+                    self.start_spare(scope, job, &grant);
+                }
                 let stay =
                     probe::may_share_container(self.machine, &job.cell) && self.board().has_waiting(group);
                 let rivals = || self.board().unfinished(&job.cell.gfx);

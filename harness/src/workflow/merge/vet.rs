@@ -104,6 +104,7 @@ fn hold_to_facts(cell: &mut CellResult, host: Option<&Host>) {
         cell.error = Some("the output calls this a pass, though its probe did not end well".to_owned());
     }
     verdict::hold_to_its_gpu(cell);
+    crate::domain::metrics::hold_to_evidence(cell);
     if !cell.verdict.is_failure() {
         cell.signature = None;
     } else if cell.signature.is_none() {

@@ -93,6 +93,7 @@ pub(super) fn run_in(
     if options.bisect {
         search::after_run(&session, &cells.matrix, world, &run, options.repeat)?;
     }
+    search::after_metrics(&session, &cells.matrix, world, &run, options.bisect)?;
     listener.hear(Event::AllFinished);
 
     let record = session.store.load(&run)?;
@@ -109,7 +110,10 @@ pub(super) fn run_in(
         drop(in_progress);
         session.store.prune(retention)?;
     }
-    let judged = FailOn::judge(&options.fail_on, &record, &diff);
+    let gaps = FailOn::metric_gaps(&options.fail_on, &record, &diff);
+    gaps.iter().for_each(|gap| listener.hear(Event::Error(&crate::util::text::one_line(gap))));
+    let judged =
+        if gaps.is_empty() { FailOn::judge(&options.fail_on, &record, &diff) } else { Exit::CouldNotRun };
     Ok(status::shortfall(&record.cells, &required, &carried, listener).unwrap_or(judged))
 }
 

@@ -71,7 +71,7 @@ pub(super) fn bisect_knowing(
             look_below(searcher, &trials, edge, &mut search)?;
         }
     }
-    if good.is_some() && first.verdict.is_failure() {
+    if good.is_some() && first.verdict.is_failure() && searcher.gauge().is_none() {
         elsewhere::mention(searcher, bad, &first, &mut search)?;
     }
     findings::conclude(&mut search);

@@ -45,8 +45,9 @@ pub fn fix(searcher: &Searcher, bad: &[usize], workarounds: &Workarounds) -> Res
         offered.iter().map(|workaround| changes_of(searcher, &mut trials.cells, &spec, workaround)).collect();
     trials.widen();
     let point = trials.cells.point(bad);
+    let mut stored = Vec::new();
     if failure.verdict.is_failure() {
-        let stored = trials.survey_store(&point)?;
+        stored = trials.survey_store(&point)?;
         trials.check_stored(&stored)?;
     }
 
@@ -65,6 +66,7 @@ pub fn fix(searcher: &Searcher, bad: &[usize], workarounds: &Workarounds) -> Res
             search.paste.extend(used.iter().filter_map(|used| used.paste.clone()));
             search.notes.extend(used.iter().filter_map(|used| used.note.clone()));
             add_cure(&mut search, &trials.cells, &cure, pass);
+            super::metric::cost::add(searcher, &trials, &cure, &point, &stored, &mut search)?;
         }
         Remedy::Bad(end) => findings::add_bad_end(&mut search, &end, trials.result(&point)),
         Remedy::NotFound => {

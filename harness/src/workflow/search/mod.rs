@@ -7,6 +7,7 @@ mod cells;
 mod elsewhere;
 mod findings;
 mod fix;
+mod metric;
 mod mix;
 mod moved;
 mod named_cell;
@@ -25,7 +26,7 @@ use anyhow::{Context, Result};
 
 pub use self::after_run::with_searches;
 use self::regression::Side;
-pub use self::session::{Ended, Options, after_run, bisect, fix};
+pub use self::session::{Ended, Options, after_metrics, after_run, bisect, fix};
 use crate::domain::matrix::{Lookup, Matrix};
 use crate::domain::model::{CellResult, Environment, RunInfo};
 use crate::domain::names::CellId;
@@ -45,6 +46,9 @@ pub struct Searcher<'a> {
     pub jobs: Option<usize>,
     /// By cell, the attempts that an interrupted search had made.
     interrupted: RefCell<HashMap<CellId, VecDeque<CellResult>>>,
+    /// Set while a search is for what moved a metric.
+    gauge: RefCell<Option<std::rc::Rc<metric::gauge::Gauge>>>,
+    measurements: metric::turns::Measurements,
     _in_progress: File,
 }
 
@@ -67,6 +71,8 @@ impl<'a> Searcher<'a> {
             repeat: 1,
             jobs: None,
             interrupted,
+            gauge: RefCell::default(),
+            measurements: Default::default(),
             _in_progress: in_progress,
         })
     }
@@ -97,9 +103,13 @@ impl<'a> Searcher<'a> {
     /// The next attempt that the interrupted search made with the same inputs as `like`.
     fn replay(&self, like: &CellResult) -> Option<CellResult> {
         let mut interrupted = self.interrupted.borrow_mut();
-        let attempts = interrupted.get_mut(&like.id)?;
+        let attempts = interrupted.get_mut(&like.id).filter(|_| self.gauge().is_none())?;
         attempts.retain(|attempt| attempt.inputs.is_some() && attempt.inputs == like.inputs);
         attempts.pop_front()
+    }
+
+    fn gauge(&self) -> Option<std::rc::Rc<metric::gauge::Gauge>> {
+        self.gauge.borrow().clone()
     }
 
     fn environment_of(&self, result: &CellResult) -> Result<Option<Environment>> {

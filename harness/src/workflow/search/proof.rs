@@ -40,7 +40,11 @@ pub fn other_differences(searcher: &Searcher, trials: &Trials, edge: &Edge) -> R
         (sides(&edge.passes, CellResult::is_good)?, sides(&edge.fails, CellResult::is_bad)?);
     let pairs = passes.iter().flat_map(|pass| failures.iter().map(move |failure| (pass, failure)));
     let others = pairs.map(|(pass, failure)| unexplained(&trials.cells.axes, edge.axis, pass, failure));
-    Ok(others.min_by_key(Vec::len).unwrap_or_default())
+    let mut others = others.min_by_key(Vec::len).unwrap_or_default();
+    if let Some(gauge) = searcher.gauge() {
+        others.extend(gauge.doubt(searcher, trials, edge)?);
+    }
+    Ok(others)
 }
 
 fn unexplained(axes: &[Axis], axis: usize, pass: &Side, failure: &Side) -> Vec<Suspect> {

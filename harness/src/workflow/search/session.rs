@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::Searcher;
 use super::after_run::explain_run;
+use super::metric;
 use super::named_cell::named_cell;
 use crate::domain::exit::Exit;
 use crate::domain::matrix::{Matrix, Point};
@@ -32,6 +33,8 @@ pub struct Options {
     /// How often a cell must pass to count as passing.
     pub repeat: u16,
     pub resume: bool,
+    /// For `bisect`: seek what made this metric worse, and no failure.
+    pub metric: Option<String>,
     pub report: Option<ReportOptions>,
     pub store: PathBuf,
     pub engine: EngineOptions,
@@ -59,6 +62,12 @@ pub fn bisect(
     }
     let question =
         format!("bisect {}", good.as_ref().map_or(CellId::default(), |good| plan::id(&matrix, good)));
+    if let Some(name) = &options.metric {
+        metric::check_name(&matrix, name)?;
+        return options.answer(&matrix, &world, &format!("{question} {name}"), show_answer, |searcher| {
+            metric::bisect(searcher, name, good.as_deref(), &bad)
+        });
+    }
     options.answer(&matrix, &world, &question, show_answer, |searcher| {
         super::bisect::bisect(searcher, good.as_deref(), &bad)
     })
@@ -85,6 +94,31 @@ pub fn after_run(session: &Session, matrix: &Matrix, world: &World, run: &Run, r
     let mut searcher = Searcher::after(session.runner(), matrix, world, run)?;
     (searcher.repeat, searcher.jobs) = (repeat as usize, world.engine.jobs.map(usize::from));
     match explain_run(&searcher, run) {
+        Err(_) if interrupt::requested() => return Ok(()),
+        searches => searches?.iter().for_each(|search| session.listener.hear(Event::Searched(search))),
+    }
+    searcher.finish().map(drop)
+}
+
+/// Measures again each metric of the run that may have moved, and with `bisect` finds out what made it worse.
+pub fn after_metrics(
+    session: &Session,
+    matrix: &Matrix,
+    world: &World,
+    run: &Run,
+    bisect: bool,
+) -> Result<()> {
+    if interrupt::requested() || matrix.metrics.is_empty() {
+        return Ok(());
+    }
+    let record = session.store.load(run)?;
+    let nights = crate::workflow::baseline::nights_before(&session.store, run, &record, &session.rules)?;
+    if !metric::nightly::has_work(&nights, &record) {
+        return Ok(());
+    }
+    let searcher = Searcher::after(session.runner(), matrix, world, run)?;
+    let explain = |()| if bisect { metric::nightly::explain(&searcher, run) } else { Ok(Vec::new()) };
+    match metric::nightly::remeasure(&searcher, run, &nights, &record).and_then(explain) {
         Err(_) if interrupt::requested() => return Ok(()),
         searches => searches?.iter().for_each(|search| session.listener.hear(Event::Searched(search))),
     }

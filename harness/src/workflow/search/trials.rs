@@ -304,6 +304,10 @@ impl Oracle for Trials<'_> {
             let (is_new, first_attempt) = (!result.reused, searcher.replay(&result));
             let reused = !is_new && first_attempt.is_none();
             let result = first_attempt.filter(|_| !is_new).unwrap_or(result);
+            let result = match searcher.gauge() {
+                Some(gauge) => gauge.judge(searcher, &self.cells.request(&asked.point, 0), result)?,
+                None => result,
+            };
             Ok(Trial { outcome: self.record(&asked.point, result, is_new), reused })
         };
         batch.iter().zip(recalled).map(trial).collect()
@@ -311,6 +315,10 @@ impl Oracle for Trials<'_> {
 
     /// One cell for each GPU of the failing target. On the CPU, fewer runs matter more.
     fn width(&self) -> usize {
+        if self.searcher.gauge().is_some() {
+            // The runs that measure one point keep the GPUs busy.
+            return 1;
+        }
         let at_once = |host: &crate::domain::model::Host| {
             let gpus = host.gpus.iter().filter(|gpu| gpu.target == self.failure.gfx).count();
             if self.failure.gpus.len() > 1 { gpus.min(1) } else { gpus }

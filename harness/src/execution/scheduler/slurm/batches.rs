@@ -19,8 +19,9 @@ pub fn with_keys(jobs: Vec<Job>) -> Vec<(String, Job)> {
 
 /// Batches of at most `size` keys, each for one target. An environment is split only if it is too large for one.
 pub fn pack<'a>(jobs: impl Iterator<Item = (&'a String, &'a Job)>, size: usize) -> Vec<Vec<String>> {
-    let mut jobs: Vec<_> =
-        jobs.map(|(key, job)| (&job.cell.gfx, job.cell.environment.key(), job.number, key)).collect();
+    // Jobs that take turns share their node, since that is what they are compared on.
+    let company = |job: &Job| if job.round > 0 { String::new() } else { job.cell.environment.key() };
+    let mut jobs: Vec<_> = jobs.map(|(key, job)| (&job.cell.gfx, company(job), job.number, key)).collect();
     jobs.sort_unstable();
     let mut batches: Vec<Vec<String>> = Vec::new();
     for of_target in jobs.chunk_by(|a, b| a.0 == b.0) {
