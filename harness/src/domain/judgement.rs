@@ -108,6 +108,15 @@ impl CellResult {
         self.is_firm() && self.is_simulated() == later.is_simulated()
     }
 
+    /// Whether it was flaky, and so passed at least once, without ever showing the later, steady failure.
+    pub fn was_flaky_without(&self, later: &CellResult) -> bool {
+        let is_steady_failure = later.is_firm() && later.is_bad();
+        self.verdict == Verdict::Flaky
+            && is_steady_failure
+            && self.signature != later.signature
+            && self.is_simulated() == later.is_simulated()
+    }
+
     /// Whether this pass got round a GPU cell's failure by not using that GPU.
     pub fn avoids_gpu_of(&self, failure: &CellResult) -> bool {
         let was_opened = failure.runtime.device.is_some_and(|device| Reality::of_opened(device).is_some());

@@ -135,6 +135,11 @@ pub fn blamed(culprits: &[Culprit]) -> String {
 
 fn companion(Companion { axis, good, bad, otherwise }: &Companion) -> String {
     let instead = match otherwise {
+        StepOutcome::SameFailure => {
+            return format!(
+                "{axis}={bad} gives the same failure by itself, so a cure needs {axis}={good} too."
+            );
+        }
         StepOutcome::OtherFailure => "fails in another way",
         _ => "is excluded or cannot be tested",
     };

@@ -34,7 +34,7 @@ impl Store {
         let mut inheriting = open.clone();
         inheriting.retain(|cell| last.info.has_shared_values_of(&cell.axes));
         let query = "SELECT detail FROM results WHERE run = ? AND final = 1 AND cell = ?
-                     AND verdict NOT IN ('skipped', 'error') AND (verdict != 'flaky' OR sheet IS NOT NULL)";
+                     AND verdict NOT IN ('skipped', 'error')";
         for run in self.runs_before(last)? {
             let before = inheriting.len();
             inheriting.retain(|cell| run.info.has_shared_values_of(&cell.axes));
@@ -87,9 +87,11 @@ impl Store {
     }
 }
 
-/// Drops from `open` the results that can be compared with one of `night`'s. True if there was any.
+/// Drops from `open` the results that have their baseline in `night`. True if it bears on any of them.
 fn settle(open: &mut Vec<&CellResult>, record: &RunRecord, night: &RunRecord) -> bool {
-    let (night, before) = (EarlierRuns::new(std::slice::from_ref(night)), open.len());
+    let night = EarlierRuns::new(std::slice::from_ref(night));
+    let bears_on_any =
+        open.iter().any(|result| night.compared_with(ResultInRun { result, record }).is_some());
     open.retain(|result| night.baseline(ResultInRun { result, record }).is_none());
-    open.len() < before
+    bears_on_any
 }

@@ -7,6 +7,7 @@ use super::find_pass::any_pass;
 use super::ledger::{Ledger, Searching};
 use super::oracle::{BadEnd, Options, Oracle, Report};
 use super::pin::{Companion, Edge, Isolator};
+use super::put_back::{PutBack, other_causes, try_in_bad_point};
 use super::reduce::reduce;
 use super::space::{Point, Space, differing, moved};
 use crate::domain::model::StepOutcome::{OtherFailure, Pass, SameFailure};
@@ -16,6 +17,8 @@ use crate::domain::names::Signature;
 const MOST_SIDE_TRIALS: usize = 8;
 /// How many passes that the answer does not explain are run again.
 const MOST_SURPRISES: usize = 2;
+/// How many culprits that do not cure the bad point are set aside, in search of one that does.
+const MOST_SET_ASIDE: usize = 6;
 /// How often an answer may be refuted before the search gives up.
 const MOST_ROUNDS: usize = 40;
 
@@ -79,9 +82,13 @@ fn search(ledger: &mut Ledger, given: Option<&[usize]>, bad: &[usize]) -> Search
     if let Some(end) = ledger.check_bad(bad)? {
         return Ok(Finding::Bad(end));
     }
+    // The bad point, less each culprit that did not cure it.
+    let (mut left, mut earlier) = (bad.to_vec(), Vec::new());
+    let mut nearer: Option<Point> = None;
     for _ in 0..MOST_ROUNDS {
-        let good = match given {
-            Some(good) => match ledger.judge(good)? {
+        let good = match (nearer.take().filter(|pass| ledger.seen(pass) == Some(Pass)), given) {
+            (Some(pass), _) => pass,
+            (_, Some(good)) => match ledger.judge(good)? {
                 Pass => good.to_vec(),
                 _ => {
                     return Ok(ledger
@@ -90,25 +97,51 @@ fn search(ledger: &mut Ledger, given: Option<&[usize]>, bad: &[usize]) -> Search
                         .map_or(Finding::GoodUntestable, Finding::GoodFails));
                 }
             },
-            None => match any_pass(ledger, bad, ledger.options.budget)? {
+            (_, None) => match any_pass(ledger, &left, ledger.options.budget)? {
                 Some(good) => good,
                 None => return Ok(Finding::NoGood),
             },
         };
-        if let Some(finding) = round(ledger, good, bad, given.is_none())? {
-            return Ok(finding);
+        match round(ledger, good, &left, given.is_none())? {
+            Round::Refuted => {}
+            Round::Overtaken(pass) => nearer = Some(pass),
+            Round::Vanished(point) if point == bad => return Ok(Finding::Bad(BadEnd::Passes)),
+            Round::Vanished(point) => return Ok(Finding::Vanished(point)),
+            Round::Answered { answer, still_fails: Some(point) } if earlier.len() < MOST_SET_ASIDE => {
+                earlier.extend(answer.culprits);
+                left = point;
+            }
+            Round::Answered { mut answer, still_fails } => {
+                answer.confirmed &= still_fails.is_none();
+                answer.good = given.map_or(answer.good, <[usize]>::to_vec);
+                answer.companions.extend(other_causes(ledger, bad, &earlier, &answer.culprits)?);
+                return Ok(Finding::Found(answer));
+            }
         }
     }
     Ok(Finding::Undecided)
 }
 
-/// One attempt at an answer; nothing if a pass that it rested on has since failed.
-fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> Searching<Option<Finding>> {
+enum Round {
+    /// `still_fails` is the bad point with a culprit put back, where that is no cure.
+    Answered {
+        answer: Answer,
+        still_fails: Option<Point>,
+    },
+    /// A pass that the answer rested on has since failed.
+    Refuted,
+    /// This point passes with every culprit in place, so what breaks the bad point lies beyond it.
+    Overtaken(Point),
+    Vanished(Point),
+}
+
+/// One attempt at an answer.
+fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> Searching<Round> {
     let failing = reduce(ledger, &good, bad)?;
     let mut isolator = Isolator { ledger, bad, toward: good.clone(), failing, earlier: BTreeMap::new() };
     let (mut culprits, mut companions) = isolator.pin_all()?;
     if culprits.is_empty() {
-        return Ok(None);
+        return Ok(Round::Refuted);
     }
     if look_aside && find_other_cures(&mut isolator)? {
         (culprits, companions) = isolator.pin_all()?;
@@ -135,7 +168,15 @@ fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> S
                 .passes_owed_to(edge.axis)
                 .any(|pass| *pass != edge.passes && pass[edge.axis] == edge.good)
     };
-    let unconfirmed = culprits.iter().filter(|edge| !is_confirmed(edge)).map(|edge| edge.passes.clone());
+    let mut unconfirmed: Vec<Point> =
+        culprits.iter().filter(|edge| !is_confirmed(edge)).map(|edge| edge.passes.clone()).collect();
+    let still_fails = match (try_in_bad_point(ledger, bad, &culprits, &mut unconfirmed)?, surprises.first()) {
+        (PutBack::StillFails(point), _) => Some(point),
+        (PutBack::Unknown, Some(pass)) if !ledger.is_flaky() && *pass != good => {
+            return Ok(Round::Overtaken(pass.clone()));
+        }
+        _ => None,
+    };
     let mut rerun: Vec<Point> = fails.iter().cloned().chain(unconfirmed).collect();
     // A stored failure was picked because it showed, so it is no sign of steadiness, and one more is
     // needed. The run comes from a pass that this search has seen itself, whose repeat tells less.
@@ -144,13 +185,13 @@ fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> S
     let spared = seen_pass.filter(|_| ledger.repeat() == 1 && !ledger.is_flaky()).map(|at| rerun.remove(at));
     test_steadiness(ledger, &failing, &rerun, usize::from(spared.is_some()))?;
     Ok(match confirm(ledger, &fails, &passes, &rerun)? {
-        Confirmation::Stands { .. } if culprits.is_empty() => None,
+        Confirmation::Stands { .. } if culprits.is_empty() => Round::Refuted,
         Confirmation::Stands { confirmed, confidence } => {
-            Some(Finding::Found(Answer { good, failing, culprits, companions, confirmed, confidence }))
+            let answer = Answer { good, failing, culprits, companions, confirmed, confidence };
+            Round::Answered { answer, still_fails }
         }
-        Confirmation::Refuted => None,
-        Confirmation::Vanished(point) if point == bad => Some(Finding::Bad(BadEnd::Passes)),
-        Confirmation::Vanished(point) => Some(Finding::Vanished(point)),
+        Confirmation::Refuted => Round::Refuted,
+        Confirmation::Vanished(point) => Round::Vanished(point),
     })
 }
 

@@ -77,6 +77,9 @@ pub fn confirm(
         for _ in 0..MOST_REPEATS {
             let doubtful: Vec<Point> =
                 passes.iter().filter(|at| doubt(ledger, at) > allowed).cloned().collect();
+            if doubtful.is_empty() {
+                break;
+            }
             ledger.run(&doubtful)?;
             if is_refuted(ledger) {
                 ledger.distrust_passes();

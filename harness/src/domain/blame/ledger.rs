@@ -119,7 +119,8 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn points_seen(&self, outcome: StepOutcome) -> impl Iterator<Item = &Point> {
-        self.points().filter(move |point| self.seen(point) == Some(outcome))
+        let has_it = move |(_, trials): &(&Point, &Vec<Trial>)| self.sum_of(trials) == Some(outcome);
+        self.trials.iter().filter(has_it).map(|(point, _)| point)
     }
 
     pub fn trials(&self, point: &[usize]) -> &[Trial] {
@@ -154,10 +155,16 @@ impl<'a> Ledger<'a> {
     /// What the point's results add up to, or nothing while it needs more runs.
     /// A flaky failure may hide, but never shows where it is not, so one sighting settles it.
     pub fn seen(&self, point: &[usize]) -> Option<StepOutcome> {
-        if self.trials(point).is_empty() {
-            return (!self.space.allows(point)).then_some(Untestable);
+        match self.trials(point) {
+            [] => (!self.space.allows(point)).then_some(Untestable),
+            trials => self.sum_of(trials),
         }
-        let count = |outcome| self.count(point, outcome);
+    }
+
+    fn sum_of(&self, trials: &[Trial]) -> Option<StepOutcome> {
+        let mut counts = [0; 4];
+        trials.iter().for_each(|trial| counts[self.classify(trial) as usize] += 1);
+        let count = |outcome: StepOutcome| counts[outcome as usize];
         let enough = self.repeat().max(if self.flaky { self.flaky_passes } else { 1 });
         [SameFailure, OtherFailure]
             .into_iter()

@@ -38,6 +38,7 @@ mod oracle;
 mod pin;
 #[cfg(any(test, feature = "internals"))]
 pub mod planted;
+mod put_back;
 mod reduce;
 mod space;
 #[cfg(test)]

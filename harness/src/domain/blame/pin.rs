@@ -51,13 +51,15 @@ impl Edge {
     }
 }
 
-/// An axis that had to change for the failure to be seen, but is neither blamed nor cleared.
+/// An axis that had to change for the failure to be seen, but is neither blamed nor cleared; or one that
+/// causes the same failure by itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Companion {
     pub axis: usize,
     pub good: usize,
     pub bad: usize,
-    /// What its good value gives: another failure, or a point that is excluded or untestable.
+    /// What its good value gives: another failure, a point that is excluded or untestable, or for a second
+    /// cause the same failure.
     pub otherwise: StepOutcome,
 }
 

@@ -10,6 +10,9 @@ use crate::domain::names::AxisName;
 /// A run's results, by their values on some of its axes.
 type ByValues<'a> = HashMap<Vec<Option<String>>, Vec<&'a CellResult>>;
 
+/// Whether an old result may be compared with a new one.
+pub(super) type Compares = fn(&CellResult, &CellResult) -> bool;
+
 /// One earlier run, or the part of it that matters.
 pub(super) struct Night<'a> {
     pub record: &'a RunRecord,
@@ -34,21 +37,17 @@ impl<'a> Night<'a> {
 
     /// Of several hosts, the same one; failing that, one that agrees, so that hosts which always
     /// disagreed are no news.
-    pub fn same_cell(&self, now: ResultInRun) -> Option<ResultInRun<'a>> {
-        self.results_of(&now.result.id).filter(|old| old.result.is_baseline_for(now.result)).max_by_key(
-            |old| {
-                let agrees = (
-                    old.result.is_good() == now.result.is_good(),
-                    old.result.signature == now.result.signature,
-                );
-                (old.host_name() == now.host_name(), agrees)
-            },
-        )
+    pub fn same_cell(&self, now: ResultInRun, compares: Compares) -> Option<ResultInRun<'a>> {
+        self.results_of(&now.result.id).filter(|old| compares(old.result, now.result)).max_by_key(|old| {
+            let agrees =
+                (old.result.is_good() == now.result.is_good(), old.result.signature == now.result.signature);
+            (old.host_name() == now.host_name(), agrees)
+        })
     }
 
     /// Where an axis has been added or removed since: a cell that agrees on the shared axes. One that
     /// was set up just as this one comes first, then a pass, so that no failure hides behind another.
-    pub fn agreeing_cell(&self, now: ResultInRun) -> Option<ResultInRun<'a>> {
+    pub fn agreeing_cell(&self, now: ResultInRun, compares: Compares) -> Option<ResultInRun<'a>> {
         let cell = now.result;
         if self.record.run.has_axes_of(&cell.axes) {
             return None;
@@ -64,8 +63,8 @@ impl<'a> Night<'a> {
         });
         let agreeing = index.get(&values(&cell.axes))?.iter().map(|old| self.placed(old));
         // A pass on another target mends nothing.
-        let compares = |old: &CellResult| old.is_baseline_for(cell) && (old.gfx == cell.gfx || old.is_good());
-        agreeing.filter(|old| compares(old.result)).max_by_key(|old| {
+        let stands_for_it = |old: &CellResult| compares(old, cell) && (old.gfx == cell.gfx || old.is_good());
+        agreeing.filter(|old| stands_for_it(old.result)).max_by_key(|old| {
             let CellResult { gfx, env, versions, signature, .. } = old.result;
             let is_alike = *env == cell.env && *versions == cell.versions;
             let same_host = old.host_name() == now.host_name();

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use self::baseline::Night;
+use self::baseline::{Compares, Night};
 use crate::domain::difference::{self, Circumstances, Move};
 use crate::domain::metrics::changes::{MetricChange, Pairs};
 use crate::domain::model::{
@@ -129,11 +129,21 @@ impl<'a> EarlierRuns<'a> {
     /// The cell on the last night that had a say. On a night with other axes, a cell that agrees on
     /// the shared ones stands for it.
     pub fn baseline(&self, now: ResultInRun) -> Option<ResultInRun<'a>> {
+        self.newest(now, CellResult::is_baseline_for)
+    }
+
+    /// The baseline; or, if that is no pass, a later flaky night that did not have today's failure.
+    pub fn compared_with(&self, now: ResultInRun) -> Option<ResultInRun<'a>> {
+        let pass = self.baseline(now).filter(|old| old.result.is_good());
+        pass.or_else(|| self.newest(now, |old, new| old.is_baseline_for(new) || old.was_flaky_without(new)))
+    }
+
+    fn newest(&self, now: ResultInRun, compares: Compares) -> Option<ResultInRun<'a>> {
         let mut had_its_values = true;
         self.nights.iter().find_map(|night| {
-            night.same_cell(now).or_else(|| {
+            night.same_cell(now, compares).or_else(|| {
                 had_its_values &= night.record.run.has_shared_values_of(&now.result.axes);
-                had_its_values.then(|| night.agreeing_cell(now)).flatten()
+                had_its_values.then(|| night.agreeing_cell(now, compares)).flatten()
             })
         })
     }
@@ -162,7 +172,7 @@ impl<'a> EarlierRuns<'a> {
                 }
                 continue;
             }
-            let old = self.baseline(now).or_else(|| self.nights.first()?.sampled_in_place_of(result));
+            let old = self.compared_with(now).or_else(|| self.nights.first()?.sampled_in_place_of(result));
             let moved = old
                 .map(|old| difference::between(old.circumstances(), now.circumstances()))
                 .unwrap_or_default();
@@ -176,7 +186,8 @@ impl<'a> EarlierRuns<'a> {
             }) {
                 continue;
             }
-            let list = match old.map(|old| (old.result, old.result.is_good(), result.is_good())) {
+            let had_passed = |old: &CellResult| old.is_good() || old.was_flaky_without(result);
+            let list = match old.map(|old| (old.result, had_passed(old.result), result.is_good())) {
                 _ if result.verdict == Verdict::Flaky => &mut diff.flaky,
                 None => &mut diff.new,
                 Some((_, true, false)) => &mut diff.regressions,

@@ -61,6 +61,14 @@ fn a_night_with_no_say_hides_nothing() {
 }
 
 #[test]
+fn a_failure_that_a_flaky_night_did_not_have_is_a_regression() {
+    let mut nights = vec![night("0", "-ff-f"), night("1", "kkkkk"), night("2", "ffcff")];
+    nights[1].cells[3..].iter_mut().for_each(|cell| cell.signature = Some("fail".into()));
+    let diff = diff_of(nights);
+    assert_eq!([ids(&diff.regressions), ids(&diff.new), ids(&diff.changed)], ["012", "3", ""]);
+}
+
+#[test]
 fn only_the_matrix_makes_a_cell_gone() {
     assert!(diff(&["ppp", "p--"]).gone.is_empty());
     let mut new = night("new", "p--");
@@ -152,13 +160,15 @@ fn what_moved_is_listed_and_only_a_search_names_a_culprit() {
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
 
-    /// Whatever lies between them, each turn from pass to fail is told once, on its first night.
+    /// Whatever lies between them, each turn from pass to fail is told once, on its first night. The flaky
+    /// nights here never have that failure.
     #[test]
     fn every_turn_is_told_exactly_once(history in "[pfkes-]{1,12}") {
         let nights: Vec<&str> = (0..history.len()).map(|at| &history[at..=at]).collect();
         let diffs: Vec<Diff> = (1..=nights.len()).map(|end| diff(&nights[..end])).collect();
-        let firm = history.replace(['k', 'e', 's', '-'], "");
-        prop_assert_eq!(diffs.iter().map(|diff| diff.regressions.len()).sum::<usize>(), firm.matches("pf").count());
+        let with_a_say = history.replace(['e', 's', '-'], "");
+        let (firm, turns) = (with_a_say.replace('k', ""), with_a_say.replace('k', "p").matches("pf").count());
+        prop_assert_eq!(diffs.iter().map(|diff| diff.regressions.len()).sum::<usize>(), turns);
         prop_assert_eq!(diffs.iter().map(|diff| diff.fixes.len()).sum::<usize>(), firm.matches("fp").count());
         prop_assert!(diffs.iter().all(|diff| diff.gone.is_empty()));
     }

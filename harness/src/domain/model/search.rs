@@ -100,7 +100,7 @@ pub struct Cost {
     pub after: f64,
 }
 
-/// An axis that is neither blamed nor cleared.
+/// An axis that is neither blamed nor cleared, or, with `same-failure`, a second cause of the failure.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Companion {
     pub axis: AxisName,

@@ -39,6 +39,9 @@ pub fn look_below(searcher: &Searcher, above: &Trials, edge: &Edge, search: &mut
     };
 
     let (sides, spec) = ([&passing, &failing], &specs[1].environment);
+    if !listed.together_with.is_empty() {
+        admit_unlisted(searcher, &listed, &specs, sides, search);
+    }
     let (others, named): (Vec<_>, Vec<_>) = moved::changes(spec, sides).into_iter().partition(|change| {
         Some(change.name()) != package.as_deref()
             && specs.iter().all(|spec| moved::is_transitive(&spec.environment, change.name()))
@@ -109,10 +112,35 @@ pub fn look_below(searcher: &Searcher, above: &Trials, edge: &Edge, search: &mut
     Ok(())
 }
 
+/// Packages that could not be changed alone are not searched, so the releases between their ends are untested.
+fn admit_unlisted(
+    searcher: &Searcher,
+    listed: &Culprit,
+    specs: &[CellSpec; 2],
+    sides: [&Environment; 2],
+    search: &mut Search,
+) {
+    let spec = &specs[1].environment;
+    for change in moved::changes(spec, sides) {
+        let is_its =
+            |one: &Culprit| is_of_group(listed, one) && normalise_package(&one.axis) == change.name();
+        let Some(at) = search.culprits.iter().position(is_its) else { continue };
+        let own = moved::package(searcher, spec, sides, change, &mut search.notes);
+        if let [_, between @ .., _] = &own.axis.values[..]
+            && !between.is_empty()
+        {
+            search.culprits[at].untested = between.iter().map(|value| value.label.clone()).collect();
+        }
+    }
+}
+
+fn is_of_group(listed: &Culprit, other: &Culprit) -> bool {
+    other.axis == listed.axis || listed.together_with.contains(&other.axis)
+}
+
 /// Removes the culprit from the answer, with those that it moves with.
 fn take_group(search: &mut Search, listed: &Culprit) -> Vec<Culprit> {
-    let is_of_group = |one: &mut Culprit| one.axis == listed.axis || listed.together_with.contains(&one.axis);
-    search.culprits.extract_if(.., is_of_group).collect()
+    search.culprits.extract_if(.., |one| is_of_group(listed, one)).collect()
 }
 
 /// The package that the edge's axis names, if its two cells are alike in all else.

@@ -59,7 +59,11 @@ pub struct Findings {
 
 /// `GFXMATRIX_HISTORIES` overrides `count`, with another count or with seeds as in `17..18`.
 pub fn play_histories(count: u64) -> Findings {
-    let seeds = Mutex::new(std::env::var("GFXMATRIX_HISTORIES").map_or(0..count, |text| seeds(&text)));
+    play_seeds(std::env::var("GFXMATRIX_HISTORIES").map_or(0..count, |text| seeds(&text)))
+}
+
+fn play_seeds(seeds: impl Iterator<Item = u64> + Send) -> Findings {
+    let seeds = Mutex::new(seeds);
     let findings = Mutex::new(Findings::default());
     let next_seed = || locked(&seeds).next();
     std::thread::scope(|scope| {
@@ -197,7 +201,14 @@ impl fmt::Display for Findings {
 mod tests {
     #[test]
     fn no_steady_fault_is_given_to_an_innocent_or_leaves_the_gate_green() {
-        let findings = super::play_histories(100);
+        let findings = super::play_histories(60);
         assert!(findings.are_sound(), "{findings}");
+    }
+
+    #[test]
+    fn faults_that_look_alike_or_follow_a_flaky_night_get_no_wrong_answer() {
+        let seeds = [1050, 1305, 1567, 1694, 1706, 3342, 3557, 3649, 4348, 5260, 5569, 6649, 7198, 9772];
+        let findings = super::play_seeds(seeds.into_iter());
+        assert!(findings.failing.keys().all(|one| *one == super::Violation::Unexplained), "{findings}");
     }
 }

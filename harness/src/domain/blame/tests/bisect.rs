@@ -165,3 +165,29 @@ fn prefers_a_built_environment_only_near_the_midpoint() {
         assert_eq!(search(&mut world, Some(&[0]), &[38]).steps[2].point, [first]);
     }
 }
+
+#[test]
+fn a_fault_that_the_bad_point_lacks_is_not_blamed_for_looking_the_same() {
+    for [decoy, guilty, needed] in [[0, 1, 2], [1, 0, 2], [2, 1, 0], [1, 2, 0], [0, 2, 1], [2, 0, 1]] {
+        let only_near_good = vec![(decoy, vec![1]), (needed, vec![0])];
+        let faults = vec![(only_near_good, fail(SOUGHT)), (vec![(guilty, vec![1])], fail(SOUGHT))];
+        let report = search(&mut World::new(vec![Axis::unordered(2); 3], faults), Some(&[0; 3]), &[1; 3]);
+        assert_eq!((edges(&report), &answer(&report).companions[..]), (vec![[guilty, 0, 1]], &[][..]));
+    }
+    for [mended, guilty] in [[0, 1], [1, 0]] {
+        let faults = vec![(vec![(mended, vec![1])], fail(SOUGHT)), (vec![(guilty, vec![2])], fail(SOUGHT))];
+        let report = search(&mut World::new(vec![Axis::ordered(3); 2], faults), Some(&[0; 2]), &[2; 2]);
+        assert_eq!(edges(&report), [[guilty, 1, 2]]);
+    }
+}
+
+#[test]
+fn of_two_causes_that_look_alike_one_is_the_culprit_and_the_other_is_named_too() {
+    let faults = [1, 3].map(|axis| (vec![(axis, vec![1])], fail(SOUGHT))).to_vec();
+    let report = search(&mut World::new(vec![Axis::unordered(2); 5], faults), Some(&[0; 5]), &[1; 5]);
+    let ([culprit], [other]) = (&answer(&report).culprits[..], &answer(&report).companions[..]) else {
+        panic!("{report:?}")
+    };
+    assert_eq!([culprit.axis.min(other.axis), culprit.axis.max(other.axis)], [1, 3]);
+    assert_eq!(other.otherwise, StepOutcome::SameFailure);
+}
