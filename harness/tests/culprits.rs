@@ -160,6 +160,38 @@ fn an_edit_of_the_matrix_is_blamed() {
 }
 
 #[test]
+fn a_tighter_time_limit_is_blamed() {
+    let nights = Nights::new();
+    nights.probe("import time\ntime.sleep(1.5)").passes().release("dep", "1.1", "");
+    nights.matrix(LATEST, "", "timeout = '1s'").blames("timeout", "timeout");
+}
+
+#[test]
+#[ignore = "heavy: builds images"]
+fn an_added_apt_package_and_a_rebuilt_image_are_blamed() {
+    let nights = Nights::new();
+    let image = |line: &str| {
+        nights.0.write("image/Dockerfile", format!("FROM {}\n{line}\n", crate::support::docker::BASE_IMAGE));
+    };
+    let axes = format!("[axes]\nimage = [{{ label = 'own', dockerfile = 'image/Dockerfile' }}]\n{LATEST}");
+    let night = |install: &str, code: i32| {
+        nights.matrix(&axes, install, "").0.run_matrix("docker", "--bisect").exits(code);
+        nights.0.results().0["searches"].clone()
+    };
+    image("");
+    nights.probe(
+        "import app, dep, os\nassert not os.path.exists('/usr/bin/tree') and not os.path.exists('/broken')",
+    );
+    night("", 0);
+    nights.release("dep", "1.1", "");
+    assert_eq!(names(&night("apt = ['tree']", 1)[0], "culprits", "axis"), ["apt"]);
+    night("", 0);
+    image("RUN touch /broken");
+    nights.release("dep", "1.2", "");
+    assert_eq!(names(&night("", 1)[0], "culprits", "axis"), ["image"]);
+}
+
+#[test]
 fn a_masked_value_is_a_suspect() {
     let nights = Nights::new();
     nights.probe("import os\nassert os.environ['MY_TOKEN'] == 'first-secret'");

@@ -143,8 +143,13 @@ fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> S
     if culprits.is_empty() {
         return Ok(Round::Refuted);
     }
+    let before = (isolator.failing.clone(), isolator.toward.clone());
     if look_aside && find_other_cures(&mut isolator)? {
-        (culprits, companions) = isolator.pin_all()?;
+        match isolator.pin_all()? {
+            // Following the other cures led to a failure that none of them cures.
+            (none, _) if none.is_empty() => (isolator.failing, isolator.toward) = before,
+            wider => (culprits, companions) = wider,
+        }
     }
     // A pass with every culprit in place may have been luck, and then so may the others.
     let surprises: Vec<Point> = isolator.surprises().take(MOST_SURPRISES).cloned().collect();
@@ -185,7 +190,6 @@ fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> S
     let spared = seen_pass.filter(|_| ledger.repeat() == 1 && !ledger.is_flaky()).map(|at| rerun.remove(at));
     test_steadiness(ledger, &failing, &rerun, usize::from(spared.is_some()))?;
     Ok(match confirm(ledger, &fails, &passes, &rerun)? {
-        Confirmation::Stands { .. } if culprits.is_empty() => Round::Refuted,
         Confirmation::Stands { confirmed, confidence } => {
             let answer = Answer { good, failing, culprits, companions, confirmed, confidence };
             Round::Answered { answer, still_fails }
