@@ -25,6 +25,6 @@ apt() {
 }
 # An unreachable third-party source is no obstacle unless a package comes from it.
 apt update || true
-apt install -y --no-install-recommends -- "$@"
+apt install -y --no-install-recommends --allow-downgrades -- "$@"
 rm -rf "$certificates" /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
 echo installed

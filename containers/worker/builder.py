@@ -20,6 +20,7 @@ import threading
 from typing import Any, Callable
 
 import process_tree
+import progress
 import system_files
 import uploads
 from cache import Cache
@@ -27,6 +28,7 @@ from environments import Environments
 from interpreter import describe
 from resolver import Resolver
 from uv_tool import Uv
+from wheel_build import WheelBuilds
 
 
 class Builder:
@@ -58,6 +60,8 @@ class Builder:
             "install": environments.install,
             "detach": environments.detach,
             "present": system_files.present,
+            "apt_versions": system_files.apt_versions,
+            "build_wheel": WheelBuilds(self.cache, self.uv).build,
             "use_image": self.cache.use_image,
             "seal": environments.seal,
             "abandon": environments.abandon,
@@ -86,6 +90,9 @@ class Builder:
         self.replies.pop(number).put(reply)
 
     def answer(self, request_id: int, operation: Callable[..., object], arguments: dict[str, Any]) -> None:
+        progress.current.tell = lambda text: self.send(
+            {"kind": "progress", "request_id": request_id, "text": text}
+        )
         try:
             answer = {"kind": "answer", "request_id": request_id, "answer": operation(**arguments)}
         except Exception as error:

@@ -34,6 +34,21 @@ def present(wanted: list[str], folders: dict[str, list[str]], env: dict[str, str
     return [name for name in wanted if exists(name)]
 
 
+def apt_versions(names: list[str]) -> dict[str, str]:
+    """Of those that dpkg has installed. A name may end in an architecture, as in `libc6:i386`."""
+    if not shutil.which("dpkg-query"):
+        return {}
+    shown = "${db:Status-Status} ${Package} ${Architecture} ${Version}\\n"
+    command = ["dpkg-query", "--show", f"--showformat={shown}", "--", *names]
+    ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    found = {}
+    for _, name, architecture, version in (
+        line.split() for line in ran.stdout.splitlines() if line.startswith("installed ")
+    ):
+        found.update({name: version, f"{name}:{architecture}": version})
+    return {name: found[name] for name in names if name in found}
+
+
 def _lacking_libraries(names: list[str], env: dict[str, str]) -> list[str]:
     if not names:
         return []

@@ -8,8 +8,11 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import threading
+import time
 
 from cache import Cache, write_atomically
+from progress import Downloads
 
 HEAD_BYTES, TAIL_BYTES = 20_000, 180_000
 
@@ -19,6 +22,33 @@ def _shortened(message: bytes) -> bytes:
     if len(message) <= HEAD_BYTES + TAIL_BYTES:
         return message
     return message[:HEAD_BYTES].rpartition(b"\n")[0] + b"\n" + message[-TAIL_BYTES:].partition(b"\n")[2]
+
+
+def _follow(process: subprocess.Popen[bytes], seconds: float) -> tuple[bytes, bytes]:
+    """Like `communicate`, but tells of the downloads meanwhile."""
+    downloads, deadline = Downloads(process.pid), time.monotonic() + seconds
+    stdout: list[bytes] = []
+    stderr: list[bytes] = []
+
+    def read_stderr() -> None:
+        for line in process.stderr or ():
+            stderr.append(line)
+            downloads.read(line)
+
+    readers = [
+        threading.Thread(target=work, daemon=True)
+        for work in (read_stderr, lambda: stdout.extend(process.stdout or ()))
+    ]
+    for reader in readers:
+        reader.start()
+    for reader in readers:
+        while reader.is_alive():
+            if time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired(process.args, seconds)
+            reader.join(0.25)
+            downloads.report_if_due()
+    process.wait(max(deadline - time.monotonic(), 1))
+    return b"".join(stdout), b"".join(stderr)
 
 
 class Uv:
@@ -49,16 +79,21 @@ class Uv:
             write_atomically(self.env["NETRC"], netrc)
 
     def run(
-        self, argv: list[str], files: dict[str, str], seconds: float, env: dict[str, str] | None = None
+        self,
+        argv: list[str],
+        files: dict[str, str],
+        seconds: float,
+        env: dict[str, str] | None = None,
+        cwd: str | None = None,
     ) -> dict[str, object]:
-        """Runs in a new folder that holds `files`. `code` is null when the time ran out."""
+        """Runs in `cwd`, or else in a new folder that holds `files`. `code` is null when the time ran out."""
         folder = tempfile.mkdtemp(dir=self.scratch)
         try:
             for name, text in {"uv.toml": "", **files}.items():
                 write_atomically(os.path.join(folder, name), text)
             process = subprocess.Popen(
                 argv,
-                cwd=folder,
+                cwd=cwd or folder,
                 env={**self.env, **(env or {}), "UV_CONFIG_FILE": os.path.join(folder, "uv.toml")},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -66,7 +101,7 @@ class Uv:
                 start_new_session=True,
             )
             try:
-                stdout, stderr = process.communicate(timeout=seconds)
+                stdout, stderr = _follow(process, seconds)
                 code: int | None = process.returncode
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)

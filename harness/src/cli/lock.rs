@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::engine::EngineArgs;
+use super::options::MatrixArgs;
 use super::options::SelectionArgs;
 use crate::domain::exit::Exit;
 use crate::workflow::events::Listener;
@@ -12,7 +13,8 @@ use crate::workflow::lock;
 
 #[derive(clap::Args)]
 pub struct Args {
-    matrix: PathBuf,
+    #[command(flatten)]
+    matrix: MatrixArgs,
     /// The file to write, which `run --lock` replays
     #[arg(long, value_name = "FILE", default_value = lock::FILE)]
     out: PathBuf,
@@ -25,7 +27,7 @@ pub struct Args {
 pub fn execute(args: Args, listener: &dyn Listener) -> Result<Exit> {
     let Args { matrix, out, selection, engine } = args;
     lock::resolve(
-        &lock::Options { matrix, out, selection: selection.into(), engine: engine.into() },
+        &lock::Options { matrix: matrix.into(), out, selection: selection.into(), engine: engine.into() },
         listener,
     )
 }

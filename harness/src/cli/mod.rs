@@ -9,6 +9,7 @@ mod import;
 mod init;
 mod inspect;
 mod lock;
+mod log;
 mod merge;
 mod options;
 mod output;
@@ -18,6 +19,7 @@ mod reply;
 mod report;
 mod repro;
 mod run;
+mod runs;
 mod search;
 mod shell;
 mod slurm;
@@ -57,6 +59,10 @@ enum Command {
     Bisect(search::BisectArgs),
     /// Find the smallest change that makes a failing cell pass
     Fix(search::SearchArgs),
+    /// List the stored runs, newest first
+    Runs(runs::Args),
+    /// Print a cell's log, or follow it while the cell runs
+    Log(log::Args),
     /// Write the report of a stored run
     Report(report::Args),
     /// Join the outputs of shards, hosts and volunteers into one run and report
@@ -99,6 +105,8 @@ impl Command {
             Command::Run(args) => run::execute(args, listener),
             Command::Bisect(args) => search::bisect(args, listener),
             Command::Fix(args) => search::fix(args, listener),
+            Command::Runs(args) => runs::execute(args),
+            Command::Log(args) => log::execute(args, listener),
             Command::Report(args) => report::execute(args),
             Command::Merge(args) => merge::execute(args, listener),
             Command::Diff(args) => diff::execute(args, listener),

@@ -2,14 +2,47 @@
 
 use std::path::PathBuf;
 
+use crate::domain::matrix::{Given, package_and_value};
 use crate::domain::plan::shard::Part;
 use crate::workflow::cells::{CellOptions, Selection};
 use crate::workflow::gate::FailOn;
+use crate::workflow::matrix_source::MatrixSource;
 use crate::workflow::report::StoredRun;
 
 pub fn axis_and_value(text: &str) -> Result<(String, String), String> {
     let (axis, value) = text.split_once('=').ok_or("write it as AXIS=VALUE")?;
     Ok((axis.to_owned(), value.to_owned()))
+}
+
+fn name_and_value(text: &str) -> Result<(String, String), String> {
+    axis_and_value(text).map_err(|_| "write it as NAME=VALUE, or NAME=unset".to_owned())
+}
+
+#[derive(clap::Args)]
+pub struct MatrixArgs {
+    /// The matrix file; with a command after --, none is needed
+    matrix: Option<PathBuf>,
+    /// Test this version, range, folder, wheel or git+URL of a package; repeat it for several
+    #[arg(long, value_name = "PACKAGE=VALUE", value_parser = package_and_value)]
+    with: Vec<(String, String)>,
+    /// Test this value of a variable; repeat it for several
+    #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
+    env: Vec<(String, String)>,
+    /// Test this target, such as gfx942, host or cpu; repeat it for several
+    #[arg(long, value_name = "TARGET", value_delimiter = ',')]
+    gfx: Vec<String>,
+    /// Test this image; repeat it for several
+    #[arg(long, value_name = "IMAGE")]
+    image: Vec<String>,
+    /// Run this in each cell, in the place of the matrix's probes; the files that it names come along
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+impl From<MatrixArgs> for MatrixSource {
+    fn from(MatrixArgs { matrix, with, env, gfx, image, command }: MatrixArgs) -> MatrixSource {
+        MatrixSource { file: matrix, given: Given { with, env, gfx, image, command, ..Default::default() } }
+    }
 }
 
 #[derive(clap::Args)]

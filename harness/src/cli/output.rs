@@ -31,3 +31,9 @@ pub fn message(text: impl Display) {
     // With stderr closed there is nobody left to tell.
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
 }
+
+/// Whether stdout goes somewhere else than stderr, so that a line on both is not seen twice.
+pub fn is_stdout_apart() -> bool {
+    let identity = |about: rustix::fs::Stat| (about.st_dev, about.st_ino);
+    rustix::fs::fstat(io::stdout()).map(identity) != rustix::fs::fstat(io::stderr()).map(identity)
+}

@@ -1,11 +1,10 @@
 //! `gfxmatrix plan`: lists the cells.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 
 use super::engine::EngineArgs;
 use super::options::CellArgs;
+use super::options::MatrixArgs;
 use super::output;
 use crate::domain::exit::Exit;
 use crate::report;
@@ -14,7 +13,8 @@ use crate::workflow::plan::{Plan, plan};
 
 #[derive(clap::Args)]
 pub struct Args {
-    matrix: PathBuf,
+    #[command(flatten)]
+    matrix: MatrixArgs,
     #[command(flatten)]
     cells: CellArgs,
     /// Print JSON
@@ -28,7 +28,7 @@ pub struct Args {
 }
 
 pub fn execute(args: Args, listener: &dyn Listener) -> Result<Exit> {
-    let Plan { cells, whole } = plan(&args.matrix, &args.cells.into(), &args.engine.into(), listener)?;
+    let Plan { cells, whole } = plan(&args.matrix.into(), &args.cells.into(), &args.engine.into(), listener)?;
     let (matrix, points) = (&cells.matrix, cells.points());
     let write = match (args.json, args.github) {
         (true, _) => report::plan::write_json,

@@ -62,7 +62,7 @@ impl Listener for Progress {
             (Event::SecretsLearned(secrets), _) => state.secrets.push(Arc::clone(secrets)),
             (Event::Queued(count), _) => state.queued(count),
             (Event::Working(step), Some(bars))
-                if step.starts_with("resolving") || step.starts_with("installing") =>
+                if ["resolving", "installing", "downloading"].iter().any(|verb| step.starts_with(verb)) =>
             {
                 bars.overall.set_message(one_line(step));
             }

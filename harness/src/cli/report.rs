@@ -37,6 +37,10 @@ impl OutputArgs {
         ReportOptions { out: self.out.clone(), publish: self.publish, results_only: false }
     }
 
+    pub fn is_json(&self) -> bool {
+        self.json
+    }
+
     pub fn print(&self, report: &WrittenReport) -> Result<()> {
         if self.json {
             let mut results = File::open(report.folder.join("results.json"))?;

@@ -1,20 +1,25 @@
 //! `gfxmatrix run`: the main job.
 
-use std::path::PathBuf;
+use std::sync::Mutex;
 
 use anyhow::Result;
 
 use super::engine::EngineArgs;
+use super::options::MatrixArgs;
 use super::options::{CellArgs, FailOnArg, StoreArgs, axis_and_value};
+use super::output;
 use super::report::OutputArgs;
 use crate::domain::exit::Exit;
+use crate::report::{news, search_summary};
 use crate::store::Retention;
-use crate::workflow::events::Listener;
+use crate::util::memo::locked;
+use crate::workflow::events::{Event, Listener};
 use crate::workflow::run;
 
 #[derive(clap::Args)]
 pub struct Args {
-    matrix: PathBuf,
+    #[command(flatten)]
+    matrix: MatrixArgs,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -64,7 +69,7 @@ pub struct Args {
 
 pub fn execute(args: Args, listener: &dyn Listener) -> Result<Exit> {
     let options = run::Options {
-        matrix: args.matrix,
+        matrix: args.matrix.into(),
         report: args.output.options(),
         store: args.store.store,
         cells: args.cells.into(),
@@ -79,5 +84,35 @@ pub fn execute(args: Args, listener: &dyn Listener) -> Result<Exit> {
         inspect: args.inspect,
         engine: args.engine.into(),
     };
-    run::run(&options, listener, |report| args.output.print(report))
+    let teller = NewsTeller {
+        listener,
+        copies: !args.output.is_json() && output::is_stdout_apart(),
+        searches: Mutex::default(),
+    };
+    run::run(&options, &teller, |report| {
+        args.output.print(report)?;
+        Ok(locked(&teller.searches).iter().try_for_each(output::data)?)
+    })
+}
+
+/// What is new in a run belongs with its summary, so `run > file` gets it too.
+struct NewsTeller<'a> {
+    listener: &'a dyn Listener,
+    copies: bool,
+    /// These end before the summary, and are printed after it.
+    searches: Mutex<Vec<String>>,
+}
+
+impl Listener for NewsTeller<'_> {
+    fn hear(&self, event: Event) {
+        match &event {
+            // The summary has met any fault of stdout already.
+            Event::Compared(diff) if self.copies => _ = output::data(news::text(diff)),
+            Event::Searched(search) if self.copies => {
+                locked(&self.searches).push(format!("bisect: {}", search_summary(search)))
+            }
+            _ => {}
+        }
+        self.listener.hear(event);
+    }
 }

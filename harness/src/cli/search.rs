@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::engine::EngineArgs;
+use super::options::MatrixArgs;
 use super::options::{StoreArgs, axis_and_value};
 use super::output;
 use crate::domain::exit::Exit;
@@ -28,7 +29,8 @@ pub struct BisectArgs {
 
 #[derive(clap::Args)]
 pub struct SearchArgs {
-    matrix: PathBuf,
+    #[command(flatten)]
+    matrix: MatrixArgs,
     /// The cell that fails; an axis with one value needs no flag
     #[arg(long, value_name = "AXIS=VALUE", value_parser = axis_and_value, num_args = 1..)]
     bad: Vec<(String, String)>,
@@ -67,7 +69,7 @@ pub fn fix(args: SearchArgs, listener: &dyn Listener) -> Result<Exit> {
 impl From<SearchArgs> for search::Options {
     fn from(args: SearchArgs) -> search::Options {
         search::Options {
-            matrix: args.matrix,
+            matrix: args.matrix.into(),
             bad: args.bad,
             test: args.test,
             repeat: args.repeat,

@@ -84,6 +84,13 @@ pub fn between(old: Circumstances, new: Circumstances) -> Vec<Move> {
             }));
         }
         moves.extend(facts(Input::Python, |one| named([("python", one.python.clone())])));
+        // A package that was added or pinned otherwise is named below, and an older record has no versions.
+        let is_asked_alike =
+            |name: &str| [old, new].iter().all(|side| side.apt.iter().any(|asked| asked == name));
+        let versions = differences(Input::Install, &old.apt_versions, &new.apt_versions).into_iter();
+        let drifted = versions
+            .filter(|moved| moved.old.is_some() && moved.new.is_some() && is_asked_alike(&moved.name));
+        moves.extend(drifted.map(|moved| Move { name: format!("apt package {}", moved.name), ..moved }));
         moves.extend(facts(Input::Install, |one| {
             let glue: Vec<&str> = one.rocm_setup.iter().map(|glue| &*glue.name).collect();
             named([
@@ -152,7 +159,7 @@ pub fn packages<'a>(old: &'a Environment, new: &'a Environment) -> Vec<PackageCh
             Some(PackageChange::Moved(old, new))
         }
         [Some(old), Some(new)] => {
-            let hashes = old.sha256.as_ref().zip(new.sha256.as_ref());
+            let hashes = old.build_id().zip(new.build_id());
             hashes.is_some_and(|(old, new)| old != new).then_some(PackageChange::Rebuilt(old, new))
         }
         [old, new] => old.map(PackageChange::Removed).or(new.map(PackageChange::Added)),
@@ -184,10 +191,12 @@ impl<'a> PackageChange<'a> {
     pub fn as_move(self) -> Move {
         let [old, new] = self.sides();
         let is_one_version = old.zip(new).is_some_and(|(old, new)| old.version == new.version);
-        let label = |package: &Package| match package.commit.as_ref().or(package.sha256.as_ref()) {
-            Some(build) if is_one_version => format!("{} ({})", package.version, short(build)),
-            _ => package.version.clone(),
-        };
+        let is_rebuilt = matches!(self, PackageChange::Rebuilt(..));
+        let label =
+            |package: &Package| match package.commit.clone().filter(|_| !is_rebuilt).or(package.build_id()) {
+                Some(build) if is_one_version => format!("{} ({})", package.version, short(&build)),
+                _ => package.version.clone(),
+            };
         Move { input: Input::Package, name: self.name().to_owned(), old: old.map(label), new: new.map(label) }
     }
 }

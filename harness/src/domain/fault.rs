@@ -130,6 +130,11 @@ pub fn of_installer(stderr: &str) -> Fault {
     }
 }
 
+/// Whether git's error means that the server answered, and has no such branch, tag or commit.
+pub fn lacks_revision(error: &str) -> bool {
+    says_any(error, &NO_SUCH_REVISION)
+}
+
 /// uv's error in its own words, and the output of a build that it quotes.
 fn apart_from_build_output(stderr: &str) -> (String, String) {
     let (mut own, mut quoted, mut margin) = (String::new(), String::new(), None);

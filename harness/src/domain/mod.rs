@@ -1,6 +1,8 @@
 //! What the product knows and decides. Nothing here uses a file, a clock or a process.
 
+pub mod apt;
 pub mod blame;
+pub mod build;
 pub mod change;
 pub mod diagnosis;
 pub mod difference;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::domain::build::{Build, Folder};
 use crate::domain::gpu::Vendor;
 use crate::domain::metrics::Measuring;
 use crate::domain::model::Axes;
@@ -140,6 +141,9 @@ pub struct PackageSpec {
     pub extras: Vec<String>,
     /// Whether pre-releases may be chosen.
     pub pre: bool,
+    /// For a folder or a git value. With it, the harness makes a commit's wheel itself, and not uv.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub build: Option<Build>,
 }
 
 impl PackageSpec {
@@ -168,6 +172,9 @@ pub enum Source {
     },
     Url(String),
     Path(PathBuf),
+    /// The files of one version, of which a cell takes the one for its Python.
+    Wheels(Vec<PathBuf>),
+    Folder(Folder),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -5,20 +5,21 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
+use crate::domain::build::FolderState;
 use crate::domain::diagnosis::Rules;
 use crate::domain::knowledge::indexes::{self, Indexes};
 use crate::domain::knowledge::rocm_setup::{self, GlueRule};
 use crate::domain::knowledge::targets::{self, Targets};
 use crate::domain::knowledge::workarounds::{self, Workarounds};
-use crate::domain::matrix::{Files, Lookup, Matrix};
+use crate::domain::matrix::{Files, Given, Lookup, Matrix};
 use crate::domain::workspace::{Part, Snapshot};
-use crate::execution::source::{listing, snapshot};
+use crate::execution::source::{checkout, listing, snapshot};
 use crate::util::error::BadInput;
 use crate::util::input;
 use crate::util::snippet::SourceFile;
 
 const MAX_TOML_BYTES: u64 = 4 << 20;
-const MAX_PROBE_FILE_BYTES: u64 = 16 << 20;
+pub const MAX_PROBE_FILE_BYTES: u64 = 16 << 20;
 
 fn folder() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -66,13 +67,22 @@ pub fn rules(extra_files: &[PathBuf]) -> Result<Rules, BadInput> {
 }
 
 pub fn matrix(path: &Path, lookup: &dyn Lookup) -> anyhow::Result<Matrix> {
-    matrix_from_text(path, &input::read_text(path, MAX_TOML_BYTES)?, lookup)
+    matrix_with(Some(path), &Given::default(), lookup)
+}
+
+pub fn matrix_with(file: Option<&Path>, given: &Given, lookup: &dyn Lookup) -> anyhow::Result<Matrix> {
+    let text = file.map(|path| input::read_text(path, MAX_TOML_BYTES)).transpose()?.unwrap_or_default();
+    parse(SourceFile { path: file.unwrap_or(Path::new(Given::PLACE)), text: &text }, given, lookup)
 }
 
 /// As if the file at `path` held `text`.
 pub fn matrix_from_text(path: &Path, text: &str, lookup: &dyn Lookup) -> anyhow::Result<Matrix> {
+    parse(SourceFile { path, text }, &Given::default(), lookup)
+}
+
+fn parse(source: SourceFile, given: &Given, lookup: &dyn Lookup) -> anyhow::Result<Matrix> {
     let (targets, indexes) = (targets()?, Indexes::with(user_file(indexes::FILE_NAME)?));
-    Matrix::parse(SourceFile { path, text }, &targets, &indexes, &Disk, lookup)
+    Matrix::parse(source, given, &targets, &indexes, &Disk, lookup)
 }
 
 struct Disk;
@@ -107,6 +117,18 @@ impl Files for Disk {
 
     fn stamp(&self, path: &Path) -> String {
         listing::stamp(path)
+    }
+
+    fn matches(&self, folder: &Path, glob: &str) -> Result<Vec<PathBuf>, BadInput> {
+        listing::matches(folder, glob)
+    }
+
+    fn folder_state(&self, folder: &Path, project: &Path) -> Result<FolderState, BadInput> {
+        checkout::state(folder, project)
+    }
+
+    fn uncommitted(&self, folder: &Path, rev: Option<&str>) -> Vec<String> {
+        checkout::uncommitted(folder, rev)
     }
 
     fn rules(&self) -> Result<Rules, BadInput> {

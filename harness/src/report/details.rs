@@ -217,16 +217,21 @@ impl Installed {
                 Origin::Image => Some("already in the image"),
                 _ => package.url.as_deref(),
             };
-            let columns =
-                [&package.name, &package.version, &hash.unwrap_or_default(), source.unwrap_or_default()];
+            let how = package.built.as_ref().map_or(String::new(), |built| format!(", {}", built.in_words()));
+            let source = format!("{}{how}", source.unwrap_or_default());
+            let columns = [&*package.name, &package.version, &hash.unwrap_or_default(), &source];
             (package.direct, columns.map(text::sentence))
         };
+        let apt = environment.apt.iter().map(|asked| match environment.apt_versions.get(asked) {
+            Some(version) => format!("{asked}={version}"),
+            None => asked.clone(),
+        });
         let mut known = facts([
             ("image", Some(image.map_or("none: the host's own system", |image| &image.name).to_owned())),
             ("digest", image.map(|image| image.pinned().to_owned())),
             ("Dockerfile", image.and_then(|image| image.dockerfile.clone())),
             ("Python", Some(environment.python.clone())),
-            ("apt", Some(environment.apt.join(" "))),
+            ("apt", Some(apt.collect::<Vec<_>>().join(" "))),
         ]);
         known.extend(environment.setup.iter().flat_map(|step| facts([("set-up", Some(step.clone()))])));
         for glue in &environment.rocm_setup {

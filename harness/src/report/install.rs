@@ -157,7 +157,13 @@ impl Recipe {
                 .entry((overridden, index.is_none(), source))
                 .or_default()
                 .push(quote(&requirement(package)));
-            if package.origin == Origin::File {
+            if let Some(built) = &package.built {
+                self.notes.push(format!(
+                    "{} was {}.",
+                    text::name(&package.name),
+                    text::name(&built.in_words())
+                ));
+            } else if package.origin == Origin::File {
                 self.notes.push(format!(
                     "{} came from a local file, not from an index.",
                     text::name(&package.name)

@@ -26,6 +26,7 @@ mod news_sections;
 mod pages;
 pub mod plan;
 mod rewrite;
+pub mod runs;
 mod scrub;
 pub mod search_answers;
 mod searches;

@@ -4,6 +4,7 @@ mod access;
 mod earlier_runs;
 mod flakiness;
 mod history;
+mod listing;
 mod merges;
 mod metrics;
 mod reported;

@@ -13,3 +13,14 @@ pub fn sha256_hex(bytes: &[u8]) -> String {
     let nibbles = sha2::Sha256::digest(bytes).into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
     nibbles.map(|nibble| char::from(b"0123456789abcdef"[usize::from(nibble)])).collect()
 }
+
+pub fn sha256_of_file(path: &std::path::Path) -> std::io::Result<String> {
+    use sha2::Digest;
+    use std::io::Read;
+    let (mut file, mut hasher, mut buffer) =
+        (std::fs::File::open(path)?, sha2::Sha256::new(), vec![0; 1 << 20]);
+    while let count @ 1.. = file.read(&mut buffer)? {
+        hasher.update(&buffer[..count]);
+    }
+    Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+}

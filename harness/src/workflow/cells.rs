@@ -1,6 +1,6 @@
 //! Which cells a command takes: the selection, read through a lock, cut to a shard.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -8,9 +8,9 @@ use crate::domain::matrix::{Matrix, Point};
 use crate::domain::model::Shard;
 use crate::domain::plan;
 use crate::domain::plan::shard::Part;
-use crate::execution::config;
 use crate::util::error::BadInput;
 use crate::workflow::lock::{Answers, Asking, Lock, Places};
+use crate::workflow::matrix_source::MatrixSource;
 use crate::workflow::runner::Request;
 use crate::workflow::world::World;
 
@@ -66,16 +66,17 @@ pub struct Cells {
 }
 
 impl CellOptions {
-    pub fn load(&self, path: &Path, world: &World) -> Result<Cells> {
-        let (lock, places) = (self.lock.as_deref().map(Lock::read).transpose()?, Places::of_matrix(path));
+    pub fn load(&self, source: &MatrixSource, world: &World) -> Result<Cells> {
+        let (lock, places) =
+            (self.lock.as_deref().map(Lock::read).transpose()?, Places::of_matrix(source.path()));
         let asking = Asking::new(world, lock.as_ref(), &places);
-        let matrix = config::matrix(path, &asking)?;
+        let matrix = source.load(&asking, world.listener)?;
         let answers = asking.into_answers();
         let plan = self.selection.points(&matrix)?;
         let positions =
             self.shard.map_or_else(|| (0..plan.len()).collect(), |part| part.positions(&matrix, &plan));
         let shard = self.shard.map(|part| part.describe(&matrix, &plan));
-        tracing::info!("loaded {}; cells chosen: {}", path.display(), positions.len());
+        tracing::info!("loaded {}; cells chosen: {}", source.path().display(), positions.len());
         let cells = Cells { matrix, plan, positions, shard, lock, answers, places };
         for warning in cells.matrix.override_warnings(&cells.points()) {
             world.listener.warn(warning);

@@ -1,13 +1,12 @@
 //! Lists a matrix's cells without running them.
 
-use std::path::Path;
-
 use anyhow::Result;
 
 use crate::domain::plan::product_size;
 use crate::workflow::cells::{CellOptions, Cells};
 use crate::workflow::engine_options::EngineOptions;
 use crate::workflow::events::Listener;
+use crate::workflow::matrix_source::MatrixSource;
 use crate::workflow::world::World;
 
 pub struct Plan {
@@ -17,7 +16,7 @@ pub struct Plan {
 }
 
 pub fn plan(
-    matrix: &Path,
+    matrix: &MatrixSource,
     options: &CellOptions,
     engine: &EngineOptions,
     listener: &dyn Listener,

@@ -261,8 +261,10 @@ impl Runner<'_> {
 
     fn rerun_command(&self, cell: &CellSpec) -> Option<String> {
         let only: Vec<String> = cell.axes.iter().map(|(axis, value)| format!("{axis}={value}")).collect();
-        let words =
-            self.rerun.iter().map(String::as_str).chain(only.iter().flat_map(|pair| ["--only", pair]));
+        let (flags, command) =
+            self.rerun.split_at(self.rerun.iter().take_while(|word| *word != "--").count());
+        let only = only.iter().flat_map(|pair| ["--only", pair]);
+        let words = flags.iter().map(String::as_str).chain(only).chain(command.iter().map(String::as_str));
         (!self.rerun.is_empty()).then(|| crate::util::shell_words::join(words))
     }
 }

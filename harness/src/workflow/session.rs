@@ -19,6 +19,7 @@ use crate::util::secrets::Secrets;
 use crate::util::unique::unique_id;
 use crate::workflow::engine_options::EngineKind;
 use crate::workflow::events::Listener;
+use crate::workflow::matrix_source::MatrixSource;
 use crate::workflow::runner::Runner;
 use crate::workflow::world::World;
 
@@ -36,7 +37,7 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     /// Mistakes in the input are reported before the engine is asked for anything.
-    pub fn open(path: &Path, matrix: &Matrix, world: &World<'a>, store: &Path) -> Result<Self> {
+    pub fn open(source: &MatrixSource, matrix: &Matrix, world: &World<'a>, store: &Path) -> Result<Self> {
         let probes = matrix
             .axes
             .iter()
@@ -47,10 +48,13 @@ impl<'a> Session<'a> {
             .filter_map(|settings| settings.probe.as_ref())
             .all(|probe| probe.program == Program::Missing)
         {
-            let hint = "add [probes.NAME] with `builtin`, `script` or `command`";
+            let hint = match source.file {
+                Some(_) => "add [probes.NAME] with `builtin`, `script` or `command`",
+                None => "give a command after --, as in: -- python repro.py",
+            };
             return Err(BadInput::new(format!(
                 "{} has no probe, so there is nothing to run",
-                path.display()
+                source.path().display()
             ))
             .hint(hint)
             .into());
@@ -69,8 +73,12 @@ impl<'a> Session<'a> {
             let pool = world.pool(&secrets)?;
             (pool.unknown_hosts.clone(), Box::new(pool))
         };
-        let command = ["gfxmatrix", "run", &path.to_string_lossy(), "--out", "rerun"].map(String::from);
-        let rerun = command.into_iter().chain(world.engine.for_rerun()).collect();
+        let flags = ["--out", "rerun"].map(String::from).into_iter().chain(world.engine.for_rerun());
+        let rerun = ["gfxmatrix", "run"]
+            .map(String::from)
+            .into_iter()
+            .chain(source.arguments(flags, &secrets))
+            .collect();
         Ok(Session { scheduler, store, rules, secrets, listener: world.listener, warnings, rerun })
     }
 
@@ -91,6 +99,7 @@ pub fn new_run_info(matrix: &Matrix) -> RunInfo {
         metrics: matrix.metrics.clone(),
         excluded: matrix.excluded.iter().map(|rule| rule.labels(&matrix.axes)).collect(),
         matrix_cells: plan::product_size(matrix).min(f64::MAX),
+        warnings: matrix.warnings.clone(),
         ..Default::default()
     }
 }

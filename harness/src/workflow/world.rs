@@ -11,6 +11,7 @@ use crate::domain::names::Target;
 use crate::domain::spec::{Index, Install};
 use crate::execution::index::{Client, HostSettings};
 use crate::execution::scheduler::{Gpus, Machine, Pool, Scheduler};
+use crate::execution::source::mirror::Mirror;
 use crate::util::secrets::Secrets;
 use crate::workflow::engine_options::{EngineKind, EngineOptions};
 use crate::workflow::events::{Event, Listener};
@@ -75,6 +76,14 @@ impl Lookup for World<'_> {
             index.map_or_else(|| client.settings.all_indexes(install), |index| vec![index.clone()]);
         indexes.retain(|index| !index.url.contains("{{"));
         client.releases(package, &indexes, pythons)
+    }
+
+    fn commits(&self, repository: &str, old: &str, new: &str) -> Result<Vec<String>> {
+        Ok(Mirror::open(repository)?.first_parents(old, new)?.into_iter().map(|commit| commit.id).collect())
+    }
+
+    fn lineage(&self, repository: &str, commits: &[String]) -> Result<Option<Vec<String>>> {
+        Mirror::open(repository)?.lineage(commits)
     }
 
     fn host_targets(&self) -> Result<Vec<Target>> {

@@ -4,6 +4,7 @@
 pub mod docker;
 pub mod engines;
 pub mod gpu;
+pub mod repository;
 pub mod results;
 pub mod server;
 pub mod slurm;

@@ -19,6 +19,8 @@ pub enum Answer {
     Hang,
     /// Announces the whole body and sends half.
     CutShort,
+    /// This status, these header lines, and this body.
+    Exactly(u16, String, String),
 }
 
 /// What a plain `Answer::Normally` lacks.
@@ -96,6 +98,7 @@ fn respond(
     let path = folder.join(target.trim_start_matches('/'));
     let page = path.join("index.html");
     let (mut status, kind, mut body) = match answer {
+        Answer::Exactly(status, _, ref body) => (status, "text/plain", body.clone().into_bytes()),
         Answer::Hang => return std::io::copy(&mut stream, &mut std::io::sink()).map(drop),
         Answer::Status(status) => (status, "text/plain", Vec::new()),
         Answer::RetryAfter(_) => (429, "text/plain", Vec::new()),
@@ -109,6 +112,7 @@ fn respond(
         Answer::WithMaxAge | Answer::With(Abilities { max_age: true, .. }) => {
             headers += "Cache-Control: max-age=86400\r\n"
         }
+        Answer::Exactly(_, ref lines, _) => headers.extend(lines.lines().map(|line| format!("{line}\r\n"))),
         Answer::RetryAfter(seconds) => headers += &format!("Retry-After: {seconds}\r\n"),
         _ => {}
     }

@@ -5,14 +5,15 @@ use std::collections::HashSet;
 use super::node::{Entry, Node, Parsed};
 use super::parse::Context;
 use super::settings::{self, CARRIED_KEYS, IMAGE_KEYS};
-use super::{Axis, Point, Settings, Value, find_axis, packages};
+use super::{Axis, Point, Settings, Value, find_axis, given, own_code, packages};
 
+use crate::domain::apt;
 use crate::domain::model::{AxisKind, UNSET};
 use crate::domain::names::Target;
-use crate::domain::spec::{ImageSpec, Source, normalise_package};
+use crate::domain::spec::{ImageSpec, Source, is_apt_package, normalise_package};
 use crate::util::secrets;
 
-pub const KEYS: [&str; 6] = ["image", "gfx", "python", "packages", "env", "custom"];
+pub const KEYS: [&str; 7] = ["image", "gfx", "python", "packages", "apt", "env", "custom"];
 pub const CUSTOM_KEYS: [&str; 4] = ["label", "image", "python", "packages"];
 const MAX_AXES: usize = 1000;
 const MAX_VALUES: usize = 100_000;
@@ -20,33 +21,89 @@ const MAX_VALUES: usize = 100_000;
 /// Each axis with the place where it was written.
 pub type Written<'a> = Vec<(Axis, Node<'a>)>;
 
-pub fn all<'a>(node: Node<'a>, context: &Context) -> anyhow::Result<Written<'a>> {
-    let table = node.table("[axes]", &[&KEYS]).map_err(|error| match &error.hint {
-        Some(hint) if hint.starts_with("did you") => error,
-        _ => error.hint(
-            "[axes] has image, gfx and python; others go in [axes.packages], [axes.env] or [axes.custom]",
-        ),
-    })?;
+/// The file's axes. One that the flags give too has their values, and the flags' other axes are added.
+pub fn all<'a>(
+    of_file: Option<Node<'a>>,
+    of_flags: Option<Node<'a>>,
+    context: &Context,
+) -> anyhow::Result<Written<'a>> {
+    let table = |node: Node<'a>| {
+        node.table("[axes]", &[&KEYS]).map_err(|error| match &error.hint {
+            Some(hint) if hint.starts_with("did you") => error,
+            _ => error.hint(
+                "[axes] has image, gfx and python; others go in [axes.packages], [axes.apt], [axes.env] or [axes.custom]",
+            ),
+        })
+    };
+    let tables = [of_file.map(table).transpose()?, of_flags.map(table).transpose()?];
+    let tables =
+        || tables.iter().zip([false, true]).filter_map(|(table, is_flags)| Some((table.as_ref()?, is_flags)));
     let mut axes = Written::new();
+    let read = |axes: &mut Written<'a>, name: &str, kind: AxisKind, node: Node<'a>, is_flags: bool| {
+        let targets = targets_of(axes.iter().map(|(axis, _)| axis));
+        let is_named = |axis: &Axis| find_axis(std::slice::from_ref(axis), name).is_ok();
+        match axes.iter_mut().find(|(axis, _)| is_flags && axis.kind == kind && is_named(axis)) {
+            Some((known, place)) => {
+                (*known, *place) = (axis(&known.name, kind, node, &targets, Some(known), context)?, node)
+            }
+            None => add(axes, axis(name, kind, node, &targets, None, context)?, node)?,
+        }
+        anyhow::Ok(())
+    };
     for (key, kind) in [("image", AxisKind::Image), ("gfx", AxisKind::Gfx), ("python", AxisKind::Python)] {
-        if let Some(node) = table.get(key) {
-            let axis = axis(key, kind, node, &[], context)?;
-            add(&mut axes, axis, node)?;
+        for (node, is_flags) in tables().filter_map(|(table, is_flags)| Some((table.get(key)?, is_flags))) {
+            read(&mut axes, key, kind, node, is_flags)?;
         }
     }
-    let targets = targets_of(axes.iter().map(|(axis, _)| axis));
-    for (key, kind) in [("packages", AxisKind::Package), ("env", AxisKind::Env), ("custom", AxisKind::Custom)]
-    {
-        for entry in table.read(key, |node| node.entries(&format!("[axes.{key}]")))?.unwrap_or_default() {
-            match kind {
-                AxisKind::Package => packages::name(&entry)?,
-                AxisKind::Env => settings::variable_name(&entry)?,
-                _ => custom_name(&entry)?,
-            };
-            add(&mut axes, axis(entry.key, kind, entry.node, &targets, context)?, entry.node)?;
+    let sections = [
+        ("packages", AxisKind::Package),
+        ("apt", AxisKind::Apt),
+        ("env", AxisKind::Env),
+        ("custom", AxisKind::Custom),
+    ];
+    for (key, kind) in sections {
+        for (table, is_flags) in tables() {
+            for entry in table.read(key, |node| node.entries(&format!("[axes.{key}]")))?.unwrap_or_default() {
+                match kind {
+                    AxisKind::Package => packages::name(&entry)?,
+                    AxisKind::Apt => apt_name(&entry)?,
+                    AxisKind::Env => settings::variable_name(&entry)?,
+                    _ => custom_name(&entry)?,
+                };
+                read(&mut axes, entry.key, kind, entry.node, is_flags)?;
+            }
         }
     }
     Ok(axes)
+}
+
+fn apt_name(entry: &Entry) -> Parsed<String> {
+    if !is_apt_package(entry.key) || entry.key.contains('=') {
+        return Err(entry
+            .error("this is not the name of an apt package")
+            .hint("write the name alone, and its versions as values"));
+    }
+    Ok(entry.key.to_owned())
+}
+
+fn apt_version(name: &str, node: Node) -> Parsed<Value> {
+    let label = node.text_or_integer("a version")?.trim().to_owned();
+    let (label, package) = match label {
+        _ if label.eq_ignore_ascii_case("latest") => ("latest".to_owned(), name.to_owned()),
+        _ if apt::is_version(&label) => (label.clone(), format!("{name}={label}")),
+        _ => {
+            let hint = format!("write \"latest\", or a whole version as `apt-cache madison {name}` lists it");
+            return Err(node.error(&format!("`{label}` is not the version of an apt package")).hint(hint));
+        }
+    };
+    Ok(Value { label, settings: Settings { apt: vec![package], ..Default::default() }, ..Default::default() })
+}
+
+/// What a flag's word means on an axis that the file has too: one of its values, or a version like them.
+fn known_value(known: &Axis, item: Node) -> Option<Value> {
+    let text = item.text("a value").ok()?;
+    let listed = known.position(&text).map(|at| known.values[at].clone());
+    listed.filter(|_| known.kind != AxisKind::Gfx).or_else(|| given::unlisted(known, &text))
 }
 
 pub fn add<'a>(axes: &mut Written<'a>, axis: Axis, node: Node<'a>) -> Parsed<()> {
@@ -87,6 +144,7 @@ fn axis(
     kind: AxisKind,
     node: Node,
     targets: &[Target],
+    known: Option<&Axis>,
     context: &Context,
 ) -> anyhow::Result<Axis> {
     let items = node.items();
@@ -107,7 +165,11 @@ fn axis(
     let mut supplied = Vec::new();
     for (position, item) in items.into_iter().enumerate() {
         let is_range = item.value.get_ref().get("range").is_some();
-        for mut value in values_of(name, kind, item, targets, context)? {
+        let found = match known.and_then(|known| known_value(known, item)) {
+            Some(value) => vec![value],
+            None => values_of(name, kind, item, targets, context)?,
+        };
+        for mut value in found {
             if value.label == secrets::MASK {
                 value.label = format!("secret-{}", position + 1);
             }
@@ -130,11 +192,19 @@ fn axis(
         }
     }
     let ordered = put_in_order(kind, &mut values);
-    Ok(Axis { name: name.into(), kind, listed: values.len(), values, ordered, open })
+    let mut axis = Axis { name: name.into(), kind, listed: values.len(), values, ordered, open };
+    if kind == AxisKind::Package {
+        own_code::put_commits_in_order(&mut axis, node, context);
+    }
+    Ok(axis)
 }
 
 /// Moves the values that have an order to the front, and counts them.
-fn put_in_order(kind: AxisKind, values: &mut [Value]) -> usize {
+pub fn put_in_order(kind: AxisKind, values: &mut [Value]) -> usize {
+    if kind == AxisKind::Apt {
+        values.sort_by_cached_key(|value| (!apt::is_version(&value.label), apt::version_order(&value.label)));
+        return values.len();
+    }
     let has_image =
         |value: &Value| value.settings.image.as_ref().is_some_and(|image| *image != ImageSpec::Host);
     // Two values named `latest` on different indexes have no order between them.
@@ -169,6 +239,7 @@ fn values_of(
             vec![Value { label, version: Some(version), settings, from_host: false }]
         }
         AxisKind::Package => packages::values(&normalise_package(name), node, context, targets)?,
+        AxisKind::Apt => vec![apt_version(name, node)?],
         AxisKind::Env => vec![variable(name, node)?],
         AxisKind::Custom => vec![custom(node, targets, context)?],
         AxisKind::Probe => {

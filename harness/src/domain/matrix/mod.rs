@@ -1,9 +1,11 @@
 //! The matrix file: read strictly, once, into types that need no further checks.
 
 mod axes;
+mod given;
 mod metrics;
 mod node;
 mod overrides;
+mod own_code;
 mod packages;
 mod parse;
 mod probes;
@@ -19,9 +21,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use given::{Given, package_and_value};
 pub use rules::{Condition, Expectation};
 
 use self::node::suggestion;
+use crate::domain::build::FolderState;
 use crate::domain::diagnosis::Rules;
 use crate::domain::knowledge::indexes::Indexes;
 use crate::domain::knowledge::targets::Targets;
@@ -53,6 +57,8 @@ pub struct Matrix {
     pub families: BTreeMap<String, String>,
     /// The credentials that the file holds.
     pub secrets: Secrets,
+    /// Where the cells may not test what the user thinks they do.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -95,7 +101,7 @@ pub struct Settings {
     pub mounts: Vec<Mount>,
 }
 
-/// The two things a matrix can ask of the world before it is planned.
+/// What a matrix can ask of the world before it is planned.
 pub trait Lookup {
     /// Every release of a package: on `index` if given, else wherever `install` looks.
     /// With `pythons`, only those that one of them can install.
@@ -109,6 +115,16 @@ pub trait Lookup {
 
     /// The targets that `gfx = "host"` stands for.
     fn host_targets(&self) -> anyhow::Result<Vec<Target>>;
+
+    /// The ids of both ends and of each first-parent commit between them, oldest first.
+    fn commits(&self, _repository: &str, _old: &str, _new: &str) -> anyhow::Result<Vec<String>> {
+        anyhow::bail!("no repository can be read here")
+    }
+
+    /// The same commits, oldest first. Null unless each is an ancestor of the next.
+    fn lineage(&self, _repository: &str, _commits: &[String]) -> anyhow::Result<Option<Vec<String>>> {
+        anyhow::bail!("no repository can be read here")
+    }
 }
 
 /// The files that a matrix names, and the configuration that is read only for a matrix that needs it.
@@ -128,6 +144,15 @@ pub trait Files {
 
     /// Changes with the files under a path, and reads none of them.
     fn stamp(&self, path: &Path) -> String;
+
+    /// What a glob matches in a folder, relative to it.
+    fn matches(&self, folder: &Path, glob: &str) -> Result<Vec<PathBuf>, BadInput>;
+
+    /// `project` is the Python project in `folder`, which may be the folder itself.
+    fn folder_state(&self, folder: &Path, project: &Path) -> Result<FolderState, BadInput>;
+
+    /// The files of a checkout that differ from its HEAD, if `rev` is HEAD.
+    fn uncommitted(&self, checkout: &Path, rev: Option<&str>) -> Vec<String>;
 
     fn rules(&self) -> Result<Rules, BadInput>;
 
@@ -149,12 +174,17 @@ impl Matrix {
 
     pub fn parse(
         source: SourceFile,
+        given: &Given,
         targets: &Targets,
         indexes: &Indexes,
         files: &dyn Files,
         lookup: &dyn Lookup,
     ) -> anyhow::Result<Matrix> {
-        parse::matrix(node::File { source, files }, targets, indexes, lookup)
+        let (text, warnings) = (given.toml(), std::cell::RefCell::default());
+        let file =
+            node::File { source, files, warnings: &warnings, has_lost_values: given.replaces_values() };
+        let flags = node::File { source: SourceFile { path: Path::new(Given::PLACE), text: &text }, ..file };
+        parse::matrix(&file, (&flags, given), targets, indexes, lookup)
     }
 
     pub fn axis_named(&self, name: &str) -> Result<usize, BadInput> {

@@ -18,6 +18,18 @@ const MAX_LISTED_CHOICES: usize = 20;
 pub struct File<'a> {
     pub source: SourceFile<'a>,
     pub files: &'a dyn Files,
+    pub warnings: &'a std::cell::RefCell<Vec<String>>,
+    /// Whether flags have replaced values, which its rules may still name.
+    pub has_lost_values: bool,
+}
+
+impl File<'_> {
+    pub fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.borrow_mut();
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -208,9 +220,12 @@ impl<'a> Node<'a> {
         let path = self.file.files.absolute(&path);
         match self.file.files.check_exists(&path) {
             Ok(()) => Ok(path.components().collect()),
-            Err(error) => Err(self
-                .error(&format!("cannot read {what} `{written}`: {error}"))
-                .hint(format!("paths are relative to the matrix file, so this is {}", path.display()))),
+            Err(error) => Err(self.error(&format!("cannot read {what} `{written}`: {error}")).hint(
+                match self.file.source.path == Path::new(super::Given::PLACE) {
+                    true => format!("this is {}", path.display()),
+                    false => format!("paths are relative to the matrix file, so this is {}", path.display()),
+                },
+            )),
         }
     }
 }

@@ -6,7 +6,8 @@ use pep440_rs::{Version, VersionSpecifiers};
 
 use super::node::{Entry, Node, Parsed, Table, suggestion};
 use super::parse::Context;
-use super::{Settings, Value, settings};
+use super::{Settings, Value, own_code, settings};
+use crate::domain::build::LABEL_DIGITS;
 use crate::domain::knowledge::indexes::Indexes;
 use crate::domain::model::UNSET;
 use crate::domain::names::Target;
@@ -40,16 +41,40 @@ pub fn values(
         let (label, source) = plain(node)?;
         return Ok(vec![value(package, label, PackageSpec::of(source), Settings::default())]);
     }
-    let table = node.table("a package's value", &[&SOURCE_KEYS, &OPTION_KEYS, &settings::CARRIED_KEYS])?;
+    let table = node.table(
+        "a package's value",
+        &[&SOURCE_KEYS, &OPTION_KEYS, &own_code::BUILD_KEYS, &settings::CARRIED_KEYS],
+    )?;
     let carried = settings::carried(&table, context)?;
     let options = options(package, &table, context.indexes)?;
+    if let (Some(git), Some(range)) = (table.get("git"), table.get("range")) {
+        table.one_of(&["range", "version", "url", "path", "rev", "branch", "tag", "index", "find-links"])?;
+        table.one_of(&["range", "label"]).map_err(|error| error.hint("each commit is named by its id"))?;
+        let (url, subdirectory) = (repository(git)?, table.read("subdirectory", git_word)?);
+        let commit = |id: String| {
+            let label = id.chars().take(LABEL_DIGITS).collect();
+            let source = Source::Git { url: url.clone(), rev: Some(id), subdirectory: subdirectory.clone() };
+            let build = Some(options.build.clone().unwrap_or_default());
+            value(package, label, PackageSpec { source, build, ..options.clone() }, carried.clone())
+        };
+        return Ok(own_code::range(range, &url, context)?.into_iter().map(commit).collect());
+    }
     let entry = table.one_of(&SOURCE_KEYS)?;
-    if entry.is_none_or(|entry| entry.key != "git")
-        && let Some(stray) = ["rev", "branch", "tag", "subdirectory"].iter().find_map(|key| table.get(key))
+    let own = table.read("path", |node| own_code::path(package, node, &table))?.flatten();
+    let (is_git, is_folder) = (table.get("git").is_some(), matches!(own, Some(Source::Folder(_))));
+    let stray = |keys: &[&str]| keys.iter().find_map(|key| table.get(key)).filter(|_| !is_git);
+    if let Some(stray) =
+        stray(&["rev", "branch", "tag", "wheels"]).or(stray(&["subdirectory"]).filter(|_| !is_folder))
     {
         return Err(stray
             .error("this belongs to a git value")
             .hint("add `git = \"URL\"`, or remove it")
+            .into());
+    }
+    if let Some(stray) = stray(&own_code::BUILD_KEYS).filter(|_| !is_folder) {
+        return Err(stray
+            .error("this value is not built here")
+            .hint("only a git value and a folder are; remove this")
             .into());
     }
     let (written, source) = match entry {
@@ -74,7 +99,10 @@ pub fn values(
         Some(entry) if entry.key == "version" => plain(entry.node)?,
         Some(entry) => {
             table.one_of(&[entry.key, "index", "find-links"])?;
-            direct(package, entry, &table)?
+            match own {
+                Some(source) => (entry.node.text("`path`")?, source),
+                None => direct(package, entry, &table)?,
+            }
         }
     };
     let label = settings::label(&table)?.unwrap_or(written);
@@ -86,6 +114,9 @@ fn value(package: &str, label: String, spec: PackageSpec, mut settings: Settings
         Source::Version(version) => version.parse().ok(),
         Source::Url(url) => file_version(package, &file_name(url)),
         Source::Path(path) => path.file_name().and_then(|name| file_version(package, name.to_str()?)),
+        Source::Wheels(paths) => {
+            paths.first().and_then(|path| file_version(package, path.file_name()?.to_str()?))
+        }
         _ => None,
     };
     settings.packages.insert(package.to_owned(), spec);
@@ -116,29 +147,30 @@ fn plain(node: Node) -> Parsed<(String, Source)> {
     Ok((word, source))
 }
 
+fn git_word(node: Node) -> Parsed<String> {
+    let text = node.text("this")?;
+    let valid = !text.is_empty() && !text.starts_with('-') && !text.contains([' ', '\n', '#', '@', '&']);
+    if valid { Ok(text) } else { Err(node.error("git cannot take this").hint("remove spaces, #, @ and &")) }
+}
+
+/// A repository's URL or folder, as a URL.
+pub fn repository(node: Node) -> Parsed<String> {
+    let written = node.text("`git`")?;
+    match written.strip_prefix("git+").unwrap_or(&written) {
+        url if url.contains("://") => checked_url(node, url, &["https", "http", "ssh", "git", "file"]),
+        _ => file_url(node, "the repository"),
+    }
+}
+
 fn direct(package: &str, entry: &Entry, table: &Table) -> Parsed<(String, Source)> {
     let written = entry.node.text(&format!("`{}`", entry.key))?;
     if entry.key == "git" {
-        let word = |node: Node| {
-            let text = node.text("this")?;
-            let valid =
-                !text.is_empty() && !text.starts_with('-') && !text.contains([' ', '\n', '#', '@', '&']);
-            if valid {
-                Ok(text)
-            } else {
-                Err(node.error("git cannot take this").hint("remove spaces, #, @ and &"))
-            }
-        };
-        let rev = table.one_of(&["rev", "branch", "tag"])?.map(|entry| word(entry.node)).transpose()?;
-        let url = match written.strip_prefix("git+").unwrap_or(&written) {
-            url if url.contains("://") => {
-                checked_url(entry.node, url, &["https", "http", "ssh", "git", "file"])?
-            }
-            _ => file_url(entry.node, "the repository")?,
-        };
+        let rev = table.one_of(&["rev", "branch", "tag"])?.map(|entry| git_word(entry.node)).transpose()?;
+        let url = repository(entry.node)?;
+        own_code::warn_if_dirty(package, entry.node, &url, rev.as_deref());
         let label =
             secrets::without_login(&written) + &rev.as_ref().map_or(String::new(), |rev| format!("@{rev}"));
-        return Ok((label, Source::Git { url, rev, subdirectory: table.read("subdirectory", word)? }));
+        return Ok((label, Source::Git { url, rev, subdirectory: table.read("subdirectory", git_word)? }));
     }
     let source = match entry.key {
         "url" => Source::Url(checked_url(entry.node, &written, &["https", "http", "file"])?),
@@ -168,6 +200,7 @@ fn options(package: &str, table: &Table, indexes: &Indexes) -> Parsed<PackageSpe
     };
     let mut spec =
         PackageSpec { extras: table.each("extras", extra)?, pre: table.flag("pre")?, ..Default::default() };
+    spec.build = own_code::build(table)?;
     match table.one_of(&["index", "find-links"])? {
         Some(entry) if entry.key == "index" => {
             let chosen = index(entry.node, indexes, package)?;
@@ -221,7 +254,7 @@ fn file_url(node: Node, what: &str) -> Parsed<String> {
         .map_err(|()| node.error("this path cannot be made a URL").hint("use an absolute path"))
 }
 
-fn checked_url(node: Node, text: &str, schemes: &[&str]) -> Parsed<String> {
+pub fn checked_url(node: Node, text: &str, schemes: &[&str]) -> Parsed<String> {
     let plain = template::fill(text, |_| Some("x".to_owned()));
     match url::Url::parse(&plain) {
         Ok(url) if schemes.contains(&url.scheme()) && !plain.contains(char::is_whitespace) => {

@@ -3,7 +3,7 @@
 use toml::de::DeValue;
 
 use super::node::{File, Node};
-use super::{Lookup, Matrix, Settings, axes, metrics, probes, rules, sections};
+use super::{Given, Lookup, Matrix, Settings, axes, metrics, probes, rules, sections};
 use crate::domain::knowledge::indexes::Indexes;
 use crate::domain::knowledge::targets::Targets;
 use crate::domain::spec::{Install, Program};
@@ -25,15 +25,20 @@ pub struct Context<'a> {
     pub container: &'a crate::domain::spec::Container,
 }
 
-pub fn matrix(
-    file: File,
+/// `flags` is `given` as TOML.
+pub fn matrix<'a>(
+    file: &'a File<'a>,
+    (flags, given): (&'a File<'a>, &Given),
     targets: &Targets,
     indexes: &Indexes,
     lookup: &dyn Lookup,
 ) -> anyhow::Result<Matrix> {
     let document = file.source.toml_table()?;
     let document = toml::Spanned::new(document.span(), DeValue::Table(document.into_inner()));
-    let top = Node { file: &file, value: &document }.table("the matrix", &[&KEYS])?;
+    let top = Node { file, value: &document }.table("the matrix", &[&KEYS])?;
+    let of_flags = flags.source.toml_table()?;
+    let of_flags = toml::Spanned::new(of_flags.span(), DeValue::Table(of_flags.into_inner()));
+    let of_flags = Node { file: flags, value: &of_flags }.table("the flags", &[&KEYS])?;
 
     let stem = file.source.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let name = top.text("name")?.filter(|name| !name.trim().is_empty()).unwrap_or(stem);
@@ -45,11 +50,8 @@ pub fn matrix(
     let context = Context { targets, indexes, lookup, pythons, install: &install, container: &container };
 
     let metrics = top.read("metrics", metrics::rules)?.unwrap_or_default();
-    let mut written = match top.get("axes") {
-        Some(node) => axes::all(node, &context)?,
-        None => Vec::new(),
-    };
-    if let Some(node) = top.get("probes") {
+    let mut written = axes::all(top.get("axes"), of_flags.get("axes"), &context)?;
+    if let Some(node) = of_flags.get("probes").or(top.get("probes")) {
         axes::add(&mut written, probes::axis(node, &context, &metrics)?, node)?;
     }
     let (mut axes, places): (Vec<_>, Vec<_>) = written.into_iter().unzip();
@@ -57,8 +59,10 @@ pub fn matrix(
         let hint = "add [axes.packages] or [probes.NAME]; `gfxmatrix init` writes an example";
         return Err(file.source.error_at(0..0, "the matrix has no axis and no probe").hint(hint).into());
     }
+    given.add_ends(&mut axes)?;
     let mut included = Vec::new();
-    for node in top.get("include").map_or(Vec::new(), Node::items) {
+    // Flags say which values to run, and a single cell would bring others back.
+    for node in top.get("include").filter(|_| !given.replaces_values()).map_or(Vec::new(), Node::items) {
         included.push(axes::single_cell(node, &mut axes, &context)?);
     }
     let excluded = top.each("exclude", |node| rules::condition(node, &axes, "an [[exclude]] rule"))?;
@@ -67,6 +71,7 @@ pub fn matrix(
 
     let mut secrets = Secrets::default();
     secrets.add_from_urls(file.source.text);
+    secrets.add_from_urls(flags.source.text);
     for settings in axes.iter().flat_map(|axis| &axis.values).map(|value| &value.settings).chain([&base]) {
         settings.setup.iter().for_each(|step| secrets.add_from_shell(step));
         if let Some(probe) = &settings.probe {
@@ -77,6 +82,8 @@ pub fn matrix(
             crate::domain::spec::ImageSpec::Build(build) => Some(&build.args),
             _ => None,
         });
+        let builds = settings.packages.values().filter_map(|package| package.build.as_ref());
+        let build_args = build_args.chain(builds.map(|build| &build.env));
         let variables = settings.env.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
         variables.chain(build_args.flatten()).for_each(|(name, value)| secrets.add_variable(name, value));
     }
@@ -95,6 +102,7 @@ pub fn matrix(
         metrics,
         families: families.collect(),
         secrets,
+        warnings: file.warnings.take(),
     };
     metrics::apply(&mut matrix);
     Ok(matrix)

@@ -144,7 +144,7 @@ pub fn condition(node: Node, axes: &[Axis], what: &str) -> Parsed<Condition> {
                 false => item.text_or_integer("a value")?,
             };
             let values = axes[at].matching(&text);
-            if values.is_empty() && !axes[at].could_have(&text) {
+            if values.is_empty() && !axes[at].could_have(&text) && !node.file.has_lost_values {
                 return Err(item.locate(axes[at].no_such_value(&text)));
             }
             condition.allow(at, values);

@@ -55,6 +55,18 @@ impl Files for NoFiles {
         String::new()
     }
 
+    fn matches(&self, _: &Path, _: &str) -> Result<Vec<PathBuf>, BadInput> {
+        Err(BadInput::new("no such file"))
+    }
+
+    fn folder_state(&self, _: &Path, _: &Path) -> Result<FolderState, BadInput> {
+        Err(BadInput::new("no such folder"))
+    }
+
+    fn uncommitted(&self, _: &Path, _: Option<&str>) -> Vec<String> {
+        Vec::new()
+    }
+
     fn rules(&self) -> Result<Rules, BadInput> {
         Ok(Rules::builtin())
     }
@@ -67,7 +79,14 @@ impl Files for NoFiles {
 fn read(text: &str) -> anyhow::Result<Matrix> {
     static KNOWN: std::sync::LazyLock<(Targets, Indexes)> =
         std::sync::LazyLock::new(|| (Targets::builtin(), Indexes::builtin()));
-    Matrix::parse(SourceFile { path: Path::new("m.toml"), text }, &KNOWN.0, &KNOWN.1, &NoFiles, &Fixed)
+    Matrix::parse(
+        SourceFile { path: Path::new("m.toml"), text },
+        &Given::default(),
+        &KNOWN.0,
+        &KNOWN.1,
+        &NoFiles,
+        &Fixed,
+    )
 }
 
 pub fn matrix(text: &str) -> Matrix {
@@ -289,7 +308,10 @@ fn the_schema_has_exactly_the_keys_that_the_parser_takes() {
         ("/properties/install", &[&sections::INSTALL_KEYS]),
         ("/definitions/container", &[&sections::CONTAINER_KEYS]),
         ("/definitions/image/anyOf/1", &[&["label"], &settings::IMAGE_KEYS, carried]),
-        ("/definitions/package/anyOf/1", &[&packages::SOURCE_KEYS, &packages::OPTION_KEYS, carried]),
+        (
+            "/definitions/package/anyOf/1",
+            &[&packages::SOURCE_KEYS, &packages::OPTION_KEYS, &own_code::BUILD_KEYS, carried],
+        ),
         ("/definitions/custom", &[&axes::CUSTOM_KEYS, carried]),
         (
             "/definitions/probe",

@@ -1,5 +1,6 @@
 //! An environment: an image, a Python and the exact files installed over them.
 
+use crate::domain::build::Built;
 use crate::domain::names::{ImageRef, Kind};
 use std::collections::BTreeMap;
 
@@ -11,6 +12,9 @@ pub struct Environment {
     /// Null for the host's own system.
     pub image: Option<Image>,
     pub apt: Vec<String>,
+    /// The version that each of those has here.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub apt_versions: BTreeMap<String, String>,
     /// The full version, such as `3.12.3`.
     pub python: String,
     pub packages: Vec<Package>,
@@ -129,6 +133,9 @@ pub struct Package {
     pub commit: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subdirectory: Option<String>,
+    /// Where the harness made its wheel. `url` is then the folder or the repository.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub built: Option<Built>,
     /// The index that the matrix named for this package.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<String>,
@@ -142,6 +149,13 @@ pub struct Package {
     /// The installed packages that require it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub required_by: Vec<String>,
+}
+
+impl Package {
+    /// Tells two builds of one version apart. No two builds of one source need have the same bytes.
+    pub fn build_id(&self) -> Option<String> {
+        self.built.as_ref().map(Built::identity).or_else(|| self.sha256.clone())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

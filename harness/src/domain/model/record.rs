@@ -94,6 +94,7 @@ pub enum AxisKind {
     Gfx,
     Python,
     Package,
+    Apt,
     Env,
     Custom,
     Probe,

@@ -175,6 +175,14 @@ pub fn spec(matrix: &Matrix, point: &[usize]) -> CellSpec {
     if cell.probe.pytest().is_some() {
         bring_pytest(&mut cell.environment);
     }
+    // A version on an axis takes the place of the bare name elsewhere.
+    let apt = &mut cell.environment.install.apt;
+    let pinned: Vec<String> =
+        apt.iter().filter_map(|package| Some(package.split_once('=')?.0.to_owned())).collect();
+    let has_axis = |name: &String| {
+        matrix.axes.iter().any(|axis| axis.kind == AxisKind::Apt && axis.name.as_str() == name)
+    };
+    apt.retain(|package| !(pinned.contains(package) && has_axis(package)));
     cell.environment.install.apt.sort();
     cell.environment.install.apt.dedup();
     cell.environment.needs_rocm = cell.wants_gpu() && matches!(cell.backend(), "amdgpu" | "gpu");
@@ -211,6 +219,7 @@ fn fill_target(cell: &mut CellSpec, matrix: &Matrix) {
             package.extras.retain(|extra| template::names(extra).is_empty());
         }
         texts.extend(package.extras.iter_mut().chain(package.index.as_mut().map(|index| &mut index.url)));
+        texts.extend(package.build.iter_mut().flat_map(|build| build.env.values_mut()));
     }
     // Cells share their probe unless it names the target.
     let command = match &cell.probe.program {

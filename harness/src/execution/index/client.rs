@@ -1,6 +1,7 @@
 //! Fetches from indexes on the host, with its proxy, certificates and logins.
 
 use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,9 +18,10 @@ use crate::util::memo::Memo;
 use crate::util::secrets::without_login;
 
 const MAX_BODY_BYTES: u64 = 256 << 20;
+const MAX_FILE_BYTES: u64 = 16 << 30;
 const RETRIES: u32 = 3;
 /// A server that asks for a longer wait is down, as far as a run is concerned.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(120);
+pub(super) const MAX_RETRY_AFTER: Duration = Duration::from_secs(120);
 
 /// Asks each question once in a run, so that all its cells see one state of an index.
 pub struct Client {
@@ -43,7 +45,7 @@ impl Answer {
         Some(self.headers.get(name)?.to_str().ok()?.to_owned())
     }
 
-    fn retry_after(&self) -> Option<Duration> {
+    pub fn retry_after(&self) -> Option<Duration> {
         let text = self.header("retry-after")?;
         let until_date = || {
             let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(&text).ok()?;
@@ -81,7 +83,27 @@ impl Client {
         }
     }
 
+    /// Writes a file of any size to disk if the status is 200, and returns the status.
+    pub fn save(&self, url: &Url, to: &Path) -> Result<u16> {
+        Ok(self.get_into(url, &[], Some(to))?.status)
+    }
+
+    /// With `to`, the body goes into that file.
+    pub(super) fn get_into(&self, url: &Url, headers: &[(&str, &str)], to: Option<&Path>) -> Result<Answer> {
+        self.with_retries(Method::GET, url, headers, to)
+    }
+
     pub(super) fn request(&self, method: Method, url: &Url, headers: &[(&str, &str)]) -> Result<Answer> {
+        self.with_retries(method, url, headers, None)
+    }
+
+    fn with_retries(
+        &self,
+        method: Method,
+        url: &Url,
+        headers: &[(&str, &str)],
+        to: Option<&Path>,
+    ) -> Result<Answer> {
         let shown = without_login(url.as_str());
         ensure!(
             !self.settings.is_offline(),
@@ -92,7 +114,7 @@ impl Client {
         let mut tries = 0;
         loop {
             tries += 1;
-            let answer = self.request_once(method.clone(), url, headers);
+            let answer = self.request_once(method.clone(), url, headers, to);
             let passing = matches!(answer, Err(_) | Ok(Answer { status: 408 | 429 | 500 | 502.., .. }));
             let asked = answer.as_ref().ok().and_then(Answer::retry_after);
             let wait = asked.unwrap_or(Duration::from_millis(125 << tries.min(6)));
@@ -105,14 +127,22 @@ impl Client {
         }
     }
 
-    fn request_once(&self, method: Method, url: &Url, headers: &[(&str, &str)]) -> Result<Answer> {
+    fn request_once(
+        &self,
+        method: Method,
+        url: &Url,
+        headers: &[(&str, &str)],
+        to: Option<&Path>,
+    ) -> Result<Answer> {
         let host = url.host_str().unwrap_or_default();
         let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
         let insecure =
             self.settings.insecure_hosts.iter().any(|trusted| *trusted == host || *trusted == with_port);
         // reqwest moves a URL's login into a header.
         let mut request = self.agents.get(&insecure, || self.agent(insecure))?.request(method, url.clone());
-        if let Some((user, password)) = self.settings.login(host).filter(|_| !url.authority().contains('@')) {
+        let has_login =
+            url.authority().contains('@') || headers.iter().any(|(name, _)| *name == "Authorization");
+        if let Some((user, password)) = self.settings.login(host).filter(|_| !has_login) {
             request = request.basic_auth(user, Some(password));
         }
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
@@ -123,6 +153,12 @@ impl Client {
             headers: response.headers().clone(),
             body: Vec::new(),
         };
+        if let Some(to) = to.filter(|_| answer.status == 200) {
+            let size =
+                std::io::copy(&mut response.take(MAX_FILE_BYTES + 1), &mut std::fs::File::create(to)?)?;
+            ensure!(size <= MAX_FILE_BYTES, "its answer is over {} GiB", MAX_FILE_BYTES >> 30);
+            return Ok(answer);
+        }
         // A server that ignores a range sends the whole file, which is left unread.
         if answer.status == if headers.iter().any(|(name, _)| *name == "Range") { 206 } else { 200 } {
             let size = response.take(MAX_BODY_BYTES + 1).read_to_end(&mut answer.body)?;
@@ -161,7 +197,7 @@ impl Client {
 }
 
 /// False if the run is stopping.
-fn sleep(time: Duration) -> bool {
+pub(super) fn sleep(time: Duration) -> bool {
     let began = Instant::now();
     while began.elapsed() < time && !interrupt::stopping() {
         std::thread::sleep(Duration::from_millis(50));

@@ -1,5 +1,6 @@
 //! Package indexes as the host reaches them: its settings, their pages, and what is known of their files.
 
+mod actions;
 mod client;
 mod files;
 mod listing;
@@ -8,6 +9,7 @@ mod notes;
 mod pages;
 mod settings;
 
+pub use actions::Actions;
 pub use client::{Client, with_login_of};
 pub use files::{Download, RemoteFile};
 pub use listing::ListedFile;

@@ -12,14 +12,16 @@ use super::glue::Folders;
 use super::resolve::granted;
 use super::uploads::Moved;
 use super::{Attempt, EnvironmentJob, Prepared, tools, uv};
-use crate::domain::fault;
 use crate::domain::model::{Environment, Origin, Package};
 use crate::domain::names::Kind;
 use crate::domain::outcome::Refusal;
 use crate::domain::requirement::requirement_name;
 use crate::domain::spec::Source;
 use crate::domain::template;
-use crate::execution::protocol::builder::{Abandon, Detach, FindSealed, Install, Installed, Seal, Sealed};
+use crate::domain::{apt, fault};
+use crate::execution::protocol::builder::{
+    Abandon, Detach, FindAptVersions, FindSealed, Install, Installed, Seal, Sealed,
+};
 use crate::execution::protocol::supervise::{self, Task};
 use crate::execution::runtime::{Launch, Role};
 use crate::util::digest::digest;
@@ -34,7 +36,12 @@ impl EnvironmentJob<'_> {
             || (packages.is_empty() && !sources().any(|source| *source == Source::Absent))
     }
 
-    pub(super) fn install(&self, packages: Vec<Package>) -> Attempt<Prepared> {
+    pub(super) fn install(&self, mut packages: Vec<Package>) -> Attempt<Prepared> {
+        for package in &mut packages {
+            if let Some(built) = &package.built {
+                *package = granted!(self.make_again(package, built));
+            }
+        }
         let inherits = self.inherits(&packages);
         for (name, package) in &self.spec.packages {
             let problem = match (&package.source, self.python.packages.contains_key(name)) {
@@ -50,10 +57,11 @@ impl EnvironmentJob<'_> {
                 format!("error: {name} {problem}\n"),
             )));
         }
-        let files: Vec<_> = packages
-            .iter()
-            .map(|p| (&p.name, p.sha256.as_ref().or(p.commit.as_ref()).or(p.url.as_ref()), &p.subdirectory))
-            .collect();
+        fn content(package: &Package) -> Option<&String> {
+            let made = package.built.as_ref().map(|built| &built.key);
+            made.or(package.sha256.as_ref()).or(package.commit.as_ref()).or(package.url.as_ref())
+        }
+        let files: Vec<_> = packages.iter().map(|p| (&p.name, content(p), &p.subdirectory)).collect();
         let python =
             (&self.python.executable, &self.python.build, inherits.then_some(&self.python.site_dirs));
         let key = digest(&(self.base.key(), python, files, &self.spec.setup), 16);
@@ -77,6 +85,11 @@ impl EnvironmentJob<'_> {
         };
         let mut environment = with_findings(self.describe(packages), &sealed);
         let base = self.base_for_probe(&mut environment)?;
+        if !environment.apt.is_empty() {
+            let names = environment.apt.iter().map(|package| apt::package_name(package)).collect();
+            environment.apt_versions =
+                self.provisioner.builder(&base)?.call(&FindAptVersions { names }, QUICK)?;
+        }
         let host_state = self.base.image.is_none().then_some((&self.python.system_changed, &environment));
         Ok(Ok(Prepared {
             key: digest(&(&key, &base.runnable, host_state), 16),
@@ -149,6 +162,13 @@ impl EnvironmentJob<'_> {
             let sources = self.sources(&mut moved)?;
             let mut fetchable = packages.to_vec();
             for package in &mut fetchable {
+                if let Some(built) = package.built.take() {
+                    let wheel =
+                        super::cached_wheel(&built.key).and_then(|path| Url::from_file_path(path).ok());
+                    package.url =
+                        Some(wheel.context("a wheel has gone from the cache since it was built")?.into());
+                    (package.origin, package.commit, package.subdirectory) = (Origin::File, None, None);
+                }
                 let depth = if package.origin == Origin::Git { usize::MAX } else { 0 };
                 package.origin = super::downloads::origin_in_cache(package);
                 let url = self.with_login(package.url.as_deref().unwrap_or_default());
@@ -162,7 +182,8 @@ impl EnvironmentJob<'_> {
             packages.iter().map(|package| digest(&(&package.url, &package.sha256), 24)).collect();
         let (python, seconds) = (&self.python.executable, self.spec.install.timeout_seconds);
         let request = Install { key, uv: &uv, python, files: &files, wheels: &wheels, inherited, seconds };
-        let Installed { mut ended, site_packages } = self.builder.call(&request, patience)?;
+        let Installed { mut ended, site_packages } =
+            self.builder.call_hearing(&request, patience, self.say)?;
         ended.stderr = moved.in_text(&ended.stderr);
         granted!(ended.judged("install"));
         let site_packages = site_packages.context("the new environment has no site-packages folder")?;
@@ -177,7 +198,7 @@ impl EnvironmentJob<'_> {
     }
 
     /// A lock has no logins. uv finds those of indexes itself, but not those of single URLs.
-    fn with_login(&self, url: &str) -> String {
+    pub(super) fn with_login(&self, url: &str) -> String {
         let of_values = self.spec.packages.values().filter_map(|package| match &package.source {
             Source::Url(url) | Source::Git { url, .. } => Some(url.as_str()),
             _ => None,

@@ -145,7 +145,23 @@ impl Builder {
     }
 
     pub fn call<O: Operation>(&self, request: &O, patience: Duration) -> Result<O::Answer> {
-        self.wait(&self.send(request, &mut std::io::empty())?, patience)
+        self.call_hearing(request, patience, &|_| {})
+    }
+
+    /// A call during which the builder says how far it has come.
+    pub fn call_hearing<O: Operation>(
+        &self,
+        request: &O,
+        patience: Duration,
+        say: &dyn Fn(&str),
+    ) -> Result<O::Answer> {
+        let (messages, began) = (self.send(request, &mut std::io::empty())?, Instant::now());
+        loop {
+            match self.next(&messages, patience.saturating_sub(began.elapsed()))? {
+                FromBuilder::Progress { text, .. } => say(&text),
+                message => return answer_in(message),
+            }
+        }
     }
 
     /// A call during which the builder asks questions, many at once.
@@ -160,6 +176,9 @@ impl Builder {
         std::thread::scope(|scope| {
             loop {
                 let message = self.next(&messages, patience.saturating_sub(began.elapsed()))?;
+                if matches!(message, FromBuilder::Progress { .. }) {
+                    continue;
+                }
                 let FromBuilder::Question { number, question, .. } = message else {
                     return answer_in(message);
                 };
@@ -230,7 +249,9 @@ fn answer_in<T: Serialize + DeserializeOwned>(message: FromBuilder) -> Result<T>
     match message {
         FromBuilder::Answer { answer, .. } => protocol::decode_value(&answer),
         FromBuilder::Error { message, .. } => bail!("{message}"),
-        FromBuilder::Question { .. } => bail!("the install process asked for an index page out of turn"),
+        FromBuilder::Question { .. } | FromBuilder::Progress { .. } => {
+            bail!("the install process spoke out of turn")
+        }
     }
 }
 
@@ -239,7 +260,9 @@ fn deliver(waiting: &Waiting, message: FromBuilder) {
         FromBuilder::Answer { request_id, .. } | FromBuilder::Error { request_id, .. } => {
             askers.remove(request_id)
         }
-        FromBuilder::Question { request_id, .. } => askers.get(request_id).cloned(),
+        FromBuilder::Question { request_id, .. } | FromBuilder::Progress { request_id, .. } => {
+            askers.get(request_id).cloned()
+        }
     });
     // An asker that ran out of patience has gone.
     let _ = asker.map(|asker| asker.send(message));

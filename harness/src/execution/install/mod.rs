@@ -9,6 +9,8 @@ mod downloads;
 mod gateway;
 mod glue;
 mod guard;
+mod made;
+mod prebuilt;
 mod pylock;
 mod replay;
 mod resolve;
@@ -17,12 +19,14 @@ pub mod tools;
 mod uploads;
 mod uv;
 mod uv_project;
+mod wheel_build;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
 use self::builder::Builder;
+pub use self::made::cached_wheel;
 pub use self::uv::{VERSION as UV_VERSION, WHEELS as UV_WHEELS};
 use crate::domain::fault::Fault;
 use crate::domain::model::{Environment, Image, Package};
@@ -70,6 +74,8 @@ pub struct Provisioner {
     pythons: Memo<Result<Python, Refusal>>,
     compiled: Memo<Result<Vec<Package>, Refusal>>,
     sealed: Memo<Result<Sealed, Refusal>>,
+    /// Those that the harness made, by key.
+    wheels: Memo<Result<std::path::PathBuf, Refusal>>,
     index: Arc<Client>,
     secrets: Arc<Secrets>,
     /// A folder in which the machines of one run agree on what they resolved.
@@ -95,8 +101,18 @@ struct EnvironmentJob<'a> {
 
 impl Provisioner {
     pub fn new(runtime: Box<dyn Runtime>, index: Arc<Client>, secrets: Arc<Secrets>) -> Provisioner {
-        let (builders, pythons, compiled, sealed) = Default::default();
-        Provisioner { shared_choices: None, runtime, index, secrets, builders, pythons, compiled, sealed }
+        let (builders, pythons, compiled, sealed, wheels) = Default::default();
+        Provisioner {
+            shared_choices: None,
+            runtime,
+            index,
+            secrets,
+            builders,
+            pythons,
+            compiled,
+            sealed,
+            wheels,
+        }
     }
 
     /// With `locked`, installs exactly its packages in its image, and resolves nothing.
@@ -151,6 +167,7 @@ impl Provisioner {
         self.sealed.clear();
         self.pythons.clear();
         self.compiled.clear();
+        self.wheels.clear();
         self.runtime.forget_failures();
     }
 
@@ -183,7 +200,10 @@ impl Provisioner {
         work: impl FnOnce(&EnvironmentJob) -> Attempt<T>,
     ) -> Attempt<T> {
         let mut builder = self.builder(&base)?;
-        let needs_git = spec.packages.values().any(|package| matches!(package.source, Source::Git { .. }))
+        let needs_git = spec
+            .packages
+            .values()
+            .any(|package| matches!(package.source, Source::Git { .. }) && package.build.is_none())
             || spec.install.requirements.iter().any(|requirement| requirement.contains("git+"));
         let added_apt: &[&str] = if needs_git && !builder.has_git { &["git"] } else { &[] };
         if !added_apt.is_empty() {

@@ -30,8 +30,22 @@ impl EnvironmentJob<'_> {
         let mut moved = Moved::default();
         let mut request = Request { pre_for_all: self.spec.install.pre, ..Default::default() };
         let (mut fixed, mut chosen, mut pinned) = (Vec::new(), Vec::new(), Vec::new());
+        let mut made = Vec::new();
         for (name, package) in &self.spec.packages {
             request.pre_for.extend(package.pre.then(|| name.clone()));
+            let file = match (&package.source, granted!(self.make(name, package))) {
+                (_, Some((of_source, wheel))) => {
+                    made.push(of_source);
+                    Some(wheel)
+                }
+                (Source::Wheels(files), _) => Some(granted!(anyhow::Ok(self.pick_wheel(name, files)))),
+                _ => None,
+            };
+            if let Some(file) = file {
+                let as_file = PackageSpec { source: Source::Path(file), ..package.clone() };
+                fixed.push(self.requirement(name, &as_file, &mut moved)?);
+                continue;
+            }
             match &package.source {
                 Source::Image | Source::Absent => request.excluded.push(name.clone()),
                 Source::Pinned => pinned.push((name, package)),
@@ -122,6 +136,12 @@ impl EnvironmentJob<'_> {
             return Ok(Err(refusal));
         }
         granted!(self.add_hashes(&mut packages, &sources, &stubs));
+        for of_source in made {
+            packages
+                .iter_mut()
+                .filter(|file| file.name == of_source.name)
+                .for_each(|file| *file = of_source.clone());
+        }
         Ok(Ok(packages))
     }
 
@@ -192,7 +212,7 @@ impl EnvironmentJob<'_> {
     }
 
     /// The file that a value means, on its own index alone and with no regard to other packages.
-    fn choose(&self, name: &str, package: &PackageSpec) -> Attempt<Package> {
+    pub(super) fn choose(&self, name: &str, package: &PackageSpec) -> Attempt<Package> {
         let install = &self.spec.install;
         let mut moved = Moved::default();
         let settings = &self.provisioner.index.settings;
@@ -258,6 +278,7 @@ impl EnvironmentJob<'_> {
                     subdirectory.as_ref().map_or(String::new(), |folder| format!("#subdirectory={folder}"));
                 format!("{name} @ git+{}{rev}{folder}", self.reachable(url, usize::MAX, moved)?)
             }
+            Source::Wheels(_) | Source::Folder(_) => bail!("{name} has no wheel yet"),
             Source::Latest | Source::Pinned | Source::Image | Source::Absent => name,
         })
     }

@@ -35,6 +35,7 @@ pub static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
         "worker/measuring.py",
         "worker/observe.py",
         "worker/process_tree.py",
+        "worker/progress.py",
         "worker/pytest_launch.py",
         "worker/recheck.py",
         "worker/resolver.py",
@@ -45,6 +46,7 @@ pub static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
         "worker/system_files.py",
         "worker/uploads.py",
         "worker/uv_tool.py",
+        "worker/wheel_build.py",
         "worker/workspace.py",
     ])
 });

@@ -47,6 +47,10 @@ pub enum FromBuilder {
         request_id: u64,
         message: String,
     },
+    Progress {
+        request_id: u64,
+        text: String,
+    },
     Question {
         request_id: u64,
         number: u64,
@@ -86,6 +90,8 @@ operations! {
     Install = "install" -> Installed;
     Detach = "detach" -> ();
     FindPresent = "present" -> BTreeSet<String>;
+    FindAptVersions = "apt_versions" -> BTreeMap<String, String>;
+    BuildWheel = "build_wheel" -> UvRun;
     UseImage = "use_image" -> ();
     Seal = "seal" -> Sealed;
     Abandon = "abandon" -> ();
@@ -174,6 +180,30 @@ pub struct FindPresent<'a> {
     /// What each placeholder stands for.
     pub folders: BTreeMap<&'a str, Vec<&'a str>>,
     pub env: &'a BTreeMap<String, String>,
+}
+
+#[derive(Serialize)]
+pub struct FindAptVersions<'a> {
+    pub names: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct BuildWheel<'a> {
+    /// The folder that gets the wheel. If it is there already, nothing is built.
+    pub out: &'a str,
+    /// The folder to build in. Builds that share one take turns.
+    pub workshop: &'a str,
+    /// Unpacked one over the other.
+    pub archives: &'a [String],
+    pub subdirectory: &'a str,
+    pub requires: &'a [String],
+    pub backend: &'a str,
+    pub backend_path: &'a [String],
+    pub env: &'a BTreeMap<String, String>,
+    pub uv: &'a str,
+    pub python: &'a str,
+    pub files: &'a Files<'a>,
+    pub seconds: f64,
 }
 
 #[derive(Serialize)]

@@ -102,6 +102,24 @@ fn the_builder_and_the_gateway_take_and_answer_each_message() {
     assert_eq!(call!(DescribePython { executable: python }).version, builder.python.version);
     assert_eq!(call!(RunUv { argv: vec![uv, "--version"], files, seconds }).code, Some(0));
     call!(UseImage { name: "image" });
+    assert!(call!(FindAptVersions { names: vec!["no-such-package"] }).is_empty());
+    let (out, workshop, env) = (&*scripts.path("built"), &*scripts.path("broken"), &BTreeMap::new());
+    let (archives, requires, backend_path) = (&[], &[], &[]);
+    let build = BuildWheel {
+        out,
+        workshop,
+        archives,
+        subdirectory: "",
+        requires,
+        backend: "",
+        backend_path,
+        env,
+        uv,
+        python,
+        files,
+        seconds,
+    };
+    assert_eq!(call!(build).code, Some(2));
 
     let index = Files::from([("index", "http://gateway.invalid/simple/".to_owned())]);
     let resolve = Resolve { argv: vec![uv, "get"], files: &index, seconds, offline: false };

@@ -180,7 +180,7 @@ impl Repro<'_> {
     }
 
     fn needs_git(&self) -> bool {
-        self.locked().any(|package| package.origin == Origin::Git)
+        self.locked().any(|package| package.origin == Origin::Git && package.built.is_none())
     }
 
     /// The variables whose values the store does not keep.

@@ -1,16 +1,16 @@
 //! `requirements.txt`, with a copy of each file that only this host has.
 
 use std::fs;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use sha2::Digest;
 use url::Url;
 
 use super::Repro;
 use crate::domain::model::{Origin, Package};
+use crate::execution::install::cached_wheel;
+use crate::util::digest::sha256_of_file;
 use crate::util::error::Hinted;
 use crate::util::text::one_line;
 
@@ -47,6 +47,13 @@ fn line(repro: &Repro, package: &Package, wheels: &Path) -> Result<String> {
         package.sha256.as_ref().map_or(String::new(), |hash| format!(" --hash=sha256:{}", plain(hash)));
     let Some(url) = &package.url else { return Ok(format!("{name}=={version}")) };
     let url = Url::parse(url)?;
+    if let Some(built) = &package.built {
+        let gone = || Hinted::new("its wheel is not in this machine's cache").hint("run the cell here again");
+        let wheel = cached_wheel(&built.key).ok_or_else(gone)?;
+        let file = plain(&wheel.file_name().unwrap_or_default().to_string_lossy());
+        fs::copy(&wheel, wheels.join(&file)).with_context(|| format!("cannot copy {}", wheel.display()))?;
+        return Ok(format!("./wheels/{file} --hash=sha256:{}", sha256_of_file(&wheel)?));
+    }
     let local = Some(&url).filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok());
     // An installer would expand ${NAME}.
     let remote = url.as_str().replace("${", "$%7B");
@@ -64,7 +71,7 @@ fn line(repro: &Repro, package: &Package, wheels: &Path) -> Result<String> {
     if let Some(path) = local {
         let file = plain(&path.file_name().unwrap_or_default().to_string_lossy());
         fs::copy(&path, wheels.join(&file)).with_context(|| format!("cannot copy {}", path.display()))?;
-        let found = sha256_of(&wheels.join(&file))?;
+        let found = sha256_of_file(&wheels.join(&file))?;
         let is_same = package.sha256.as_ref().is_none_or(|known| *known == found);
         ensure!(
             is_same,
@@ -102,12 +109,4 @@ fn copy_repository(path: &Path, wheels: &Path, name: &str) -> Result<String> {
 /// Leaves a valid name, version, hash or wheel's file name as it is.
 fn plain(text: &str) -> String {
     text.replace(|c: char| !c.is_ascii_alphanumeric() && !"._+!-".contains(c), "_")
-}
-
-fn sha256_of(path: &Path) -> Result<String> {
-    let (mut file, mut hasher, mut buffer) = (fs::File::open(path)?, sha2::Sha256::new(), vec![0; 1 << 20]);
-    while let count @ 1.. = file.read(&mut buffer)? {
-        hasher.update(&buffer[..count]);
-    }
-    Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }

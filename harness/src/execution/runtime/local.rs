@@ -127,15 +127,19 @@ fn kill_group(leader: i32) {
     }
 }
 
-/// False where there is no dpkg to ask.
+/// Where there is no dpkg to ask, a package with no version is taken to be there.
 fn lacks(package: &str) -> bool {
-    let name = package.split('=').next().unwrap_or(package);
-    let query = duct::cmd!("dpkg-query", "--show", "--showformat=${db:Status-Status} ", name);
-    query
-        .stderr_null()
-        .unchecked()
-        .read()
-        .is_ok_and(|states| !states.split(' ').any(|state| state == "installed"))
+    let (name, version) =
+        package.split_once('=').map_or((package, None), |(name, version)| (name, Some(version)));
+    let query = duct::cmd!("dpkg-query", "--show", "--showformat=${db:Status-Status}=${Version} ", name);
+    let has_it = |state: &str| {
+        state.strip_prefix("installed=").is_some_and(|own| version.is_none_or(|wanted| own == wanted))
+    };
+    match query.stderr_null().unchecked().read() {
+        Ok(states) => !states.split(' ').any(has_it),
+        // A cell must not be shown with a version that nobody has seen.
+        Err(_) => version.is_some(),
+    }
 }
 
 fn forward(mut pipe: PipeReader, wrap: fn(Vec<u8>) -> Chunk, sender: SyncSender<Chunk>) {

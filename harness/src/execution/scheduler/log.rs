@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use memchr::{memmem, memrchr, memrchr2};
 
+use super::live_log::LiveLog;
 use crate::domain::diagnosis::Rules;
 use crate::domain::marker::{self, LEFT_OUT, Marker, PREFIX, TAG};
 use crate::domain::metrics::{Measuring, Reader};
@@ -25,6 +26,7 @@ const MARKER_ROOM: usize = 4 << 10;
 
 pub struct Log<'a> {
     file: File,
+    live: Option<LiveLog>,
     secrets: &'a Secrets,
     /// Null where the cell asks for the CPU.
     cpu_watch: Option<&'a Rules>,
@@ -53,6 +55,8 @@ impl<'a> Log<'a> {
     pub fn create(path: &Path, secrets: &'a Secrets, cpu_watch: Option<&'a Rules>) -> io::Result<Log<'a>> {
         std::fs::create_dir_all(path.parent().unwrap_or(path))?;
         Ok(Log {
+            // First, since a log with none beside it counts as finished.
+            live: LiveLog::beside(path),
             file: File::create(path)?,
             secrets,
             cpu_watch,
@@ -116,6 +120,7 @@ impl<'a> Log<'a> {
     }
 
     fn take(&mut self, lines: Vec<u8>) -> io::Result<()> {
+        self.live.iter_mut().for_each(|live| live.add(&lines, self.secrets));
         let decisive = self.read_markers(&lines);
         if self.head_bytes < HEAD_BYTES {
             self.head_bytes += lines.len();

@@ -7,6 +7,7 @@ mod gpus;
 mod health;
 mod host_files;
 pub mod interactive;
+mod live_log;
 mod log;
 mod machine;
 #[cfg(test)]
@@ -31,6 +32,7 @@ use serde::{Deserialize, Serialize};
 
 pub use access::{check_devices, how_to_allow};
 pub use gpus::{Gpus, Grant};
+pub use live_log::live_log_beside;
 pub use machine::Machine;
 pub use pool::Pool;
 pub use workspace::{artifacts_of, share_artifacts};

@@ -22,10 +22,10 @@ const MAX_LINKED_FOLDERS: usize = 8;
 const FIXED_TIME: u64 = 1_600_000_000;
 
 /// By its name in the archive.
-pub type Members = BTreeMap<PathBuf, Member>;
+type Members = BTreeMap<PathBuf, Member>;
 
 #[derive(PartialEq)]
-pub enum Member {
+enum Member {
     File(PathBuf),
     /// With its target.
     Link(PathBuf),
@@ -95,8 +95,31 @@ pub fn archive(snapshot: &Snapshot) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// A folder for files on their way into an archive. The system's own may be too small for a checkout.
+pub fn scratch_folder() -> Result<tempfile::TempDir> {
+    let folder = place("")?.with_file_name("");
+    let made = std::fs::create_dir_all(&folder)
+        .and_then(|()| tempfile::Builder::new().prefix("scratch-").tempdir_in(&folder));
+    made.with_context(|| format!("cannot write in {}", folder.display()))
+}
+
+/// Of a folder that the harness filled itself. Nothing is left out, and no link is followed.
+pub fn of_everything_in(folder: &Path) -> Result<Snapshot> {
+    let mut members = Members::new();
+    for entry in walkdir::WalkDir::new(folder) {
+        let path = entry?.into_path();
+        let name = path.strip_prefix(folder)?.to_owned();
+        match path.read_link() {
+            Ok(target) => _ = members.insert(name, Member::Link(target)),
+            Err(_) if path.is_file() => _ = members.insert(name, Member::File(path)),
+            Err(_) => {}
+        }
+    }
+    Ok(Snapshot { digest: keep(&members)?, ..Default::default() })
+}
+
 /// Writes the archive into the cache, and returns its digest.
-pub fn keep(members: &Members) -> Result<String> {
+fn keep(members: &Members) -> Result<String> {
     let folder = place("")?.with_file_name("");
     let write = || {
         std::fs::create_dir_all(&folder)?;

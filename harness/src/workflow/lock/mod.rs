@@ -19,7 +19,7 @@ pub use self::resolve::{Options, resolve};
 use crate::domain::matrix::Lookup;
 use crate::domain::model::{Environment, RunRecord, Unresolved, Verdict};
 use crate::domain::names::{CellId, Target};
-use crate::domain::spec::{CellSpec, Index, Install};
+use crate::domain::spec::{CellSpec, Index, Install, PackageSpec, Source};
 use crate::util::digest::digest;
 use crate::util::error::BadInput;
 use crate::workflow::runner::Request;
@@ -47,6 +47,9 @@ pub struct Answers {
     releases: BTreeMap<String, Vec<String>>,
     /// What `gfx = "host"` stood for.
     host: Option<Vec<Target>>,
+    /// For each range of commits, and each list of commits that has an order.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    commits: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -146,9 +149,16 @@ impl Lock {
                 return Err(BadInput::new(format!("the lock lacks the cell {} ({})", cell.id, cell.title()))
                     .hint(format!("choose the cells that were locked, as with --only, or {LOCK_AGAIN}")));
             };
+            let is_own =
+                |package: &PackageSpec| matches!(package.source, Source::Folder(_) | Source::Wheels(_));
             if locked.asked != places.digest(&cell.environment) {
                 return Err(BadInput::new(format!(
-                    "the matrix has changed what the cell {} ({}) installs since the lock was made",
+                    "the matrix{} has changed what the cell {} ({}) installs since the lock was made",
+                    if cell.environment.packages.values().any(is_own) {
+                        ", or a folder that it names,"
+                    } else {
+                        ""
+                    },
                     cell.id,
                     cell.title()
                 ))
@@ -200,6 +210,37 @@ impl Lookup for Asking<'_> {
         versions.dedup();
         self.notes.borrow_mut().releases.insert(question, versions.iter().map(Version::to_string).collect());
         Ok(versions)
+    }
+
+    fn commits(&self, repository: &str, old: &str, new: &str) -> Result<Vec<String>> {
+        let question = format!("{old}..{new} of {}", self.places.url(repository));
+        if let Some(lock) = self.lock {
+            return lock
+                .answers
+                .commits
+                .get(&question)
+                .cloned()
+                .ok_or_else(|| lacking(&format!("the commits {question}")));
+        }
+        let commits = self.world.commits(repository, old, new)?;
+        self.notes.borrow_mut().commits.insert(question, commits.clone());
+        Ok(commits)
+    }
+
+    fn lineage(&self, repository: &str, commits: &[String]) -> Result<Option<Vec<String>>> {
+        let question = format!("the order of {} in {}", digest(&commits, 16), self.places.url(repository));
+        if let Some(lock) = self.lock {
+            return lock
+                .answers
+                .commits
+                .get(&question)
+                .cloned()
+                .map(Some)
+                .ok_or_else(|| lacking("their order"));
+        }
+        let ordered = self.world.lineage(repository, commits)?;
+        self.notes.borrow_mut().commits.extend(ordered.clone().map(|ordered| (question, ordered)));
+        Ok(ordered)
     }
 
     fn host_targets(&self) -> Result<Vec<Target>> {

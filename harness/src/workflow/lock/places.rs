@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use url::Url;
 
+use crate::domain::build::CiWheels;
 use crate::domain::model::Environment;
 use crate::domain::spec::{EnvironmentSpec, ImageSpec, Source};
 use crate::util::digest::digest;
-use crate::util::secrets::without_login;
+use crate::util::secrets::{is_secret_variable, without_login};
 
 /// Folders, innermost first, each with the name that a lock has for it.
 pub struct Places(Vec<(&'static str, PathBuf)>);
@@ -62,9 +63,18 @@ impl Places {
         urls.extend(spec.install.extra_indexes.iter_mut().map(|index| &mut index.url));
         for package in spec.packages.values_mut() {
             urls.extend(package.index.as_mut().map(|index| &mut index.url));
+            if let Some(build) = &mut package.build {
+                build.env.retain(|name, value| !is_secret_variable(name, value));
+                build.env.values_mut().for_each(|value| *value = without_login(value));
+                if let Some(CiWheels::Url(url)) = &mut build.wheels {
+                    *url = without_login(url);
+                }
+            }
             match &mut package.source {
                 Source::Url(url) | Source::Git { url, .. } => urls.push(url),
                 Source::Path(path) => self.path(path),
+                Source::Wheels(paths) => paths.iter_mut().for_each(|path| self.path(path)),
+                Source::Folder(folder) => self.path(&mut folder.path),
                 _ => {}
             }
         }

@@ -11,7 +11,6 @@ use crate::domain::exit::Exit;
 use crate::domain::model::{Environment, Unresolved};
 use crate::domain::plan;
 use crate::domain::spec::CellSpec;
-use crate::execution::config;
 use crate::execution::runtime::Unsuitable;
 use crate::util::digest::digest;
 use crate::util::error::BadInput;
@@ -19,10 +18,11 @@ use crate::util::interrupt;
 use crate::workflow::cells::Selection;
 use crate::workflow::engine_options::EngineOptions;
 use crate::workflow::events::{Event, Listener};
+use crate::workflow::matrix_source::MatrixSource;
 use crate::workflow::world::World;
 
 pub struct Options {
-    pub matrix: PathBuf,
+    pub matrix: MatrixSource,
     pub out: PathBuf,
     pub selection: Selection,
     pub engine: EngineOptions,
@@ -33,9 +33,9 @@ pub fn resolve(options: &Options, listener: &dyn Listener) -> Result<Exit> {
         let message = format!("{} is a folder", options.out.display());
         return Err(BadInput::new(message).hint("name a file, such as --out lock.json").into());
     }
-    let (world, places) = (World::new(&options.engine, listener), Places::of_matrix(&options.matrix));
+    let (world, places) = (World::new(&options.engine, listener), Places::of_matrix(options.matrix.path()));
     let asking = Asking::new(&world, None, &places);
-    let matrix = config::matrix(&options.matrix, &asking)?;
+    let matrix = options.matrix.load(&asking, listener)?;
     let mut lock = Lock::new(&matrix.name, asking.into_answers());
     let cells: Vec<CellSpec> =
         options.selection.points(&matrix)?.iter().map(|point| plan::spec(&matrix, point)).collect();

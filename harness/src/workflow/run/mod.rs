@@ -28,13 +28,14 @@ use crate::workflow::engine_options::EngineOptions;
 use crate::workflow::events::{Event, Listener};
 use crate::workflow::gate::FailOn;
 use crate::workflow::lock::Lock;
+use crate::workflow::matrix_source::MatrixSource;
 use crate::workflow::report::{ReportOptions, WrittenReport};
 use crate::workflow::session::Session;
 use crate::workflow::world::World;
 use crate::workflow::{baseline, lock, search};
 
 pub struct Options {
-    pub matrix: PathBuf,
+    pub matrix: MatrixSource,
     pub report: ReportOptions,
     pub store: PathBuf,
     pub cells: CellOptions,

@@ -25,8 +25,10 @@ pub fn begin_or_resume(
     let (only, strength) = (&options.cells.selection.only, options.cells.selection.strength);
     let selection =
         digest(&(only, strength, options.cells.shard, lock, options.repeat, options.engine.for_rerun()), 16);
+    let given = &options.matrix.given;
+    let selection = if given.replaces_values() { digest(&(selection, given), 16) } else { selection };
     let mut info = new_run_info(matrix);
-    info.warnings.clone_from(&session.warnings);
+    info.warnings.extend_from_slice(&session.warnings);
     info.strength = strength.map(usize::from);
     info.shard.clone_from(shard);
     let earlier =

@@ -165,7 +165,9 @@ pub fn build(spec: &EnvironmentSpec, package: Option<&Package>, python: &str) ->
                 ),
                 (Origin::Url, Some(url), _) => (version, Source::Url(url)),
                 (Origin::Image, ..) => (version, Source::Image),
-                (Origin::File, ..) if matches!(written.source, Source::Path(_)) => {
+                (Origin::File, ..)
+                    if matches!(written.source, Source::Path(_) | Source::Wheels(_) | Source::Folder(_)) =>
+                {
                     (version, written.source.clone())
                 }
                 _ => (version.clone(), Source::Version(version)),
@@ -217,7 +219,7 @@ pub fn package(
             .version
             .parse::<Version>()
             .ok()
-            .filter(|_| matches!(package.origin, Origin::Index | Origin::File))
+            .filter(|_| matches!(package.origin, Origin::Index | Origin::File) && package.built.is_none())
     };
     let Some((from, to)) = version(good).zip(version(bad)) else { return ends };
     let (name, written, mut axis) = (&bad.name, written(spec, bad), ends.axis);

@@ -20,12 +20,13 @@ use crate::util::error::BadInput;
 use crate::util::interrupt;
 use crate::workflow::engine_options::EngineOptions;
 use crate::workflow::events::{Event, Listener};
+use crate::workflow::matrix_source::MatrixSource;
 use crate::workflow::report::{ReportOptions, WrittenReport};
 use crate::workflow::session::{Session, new_run_info};
 use crate::workflow::world::World;
 
 pub struct Options {
-    pub matrix: PathBuf,
+    pub matrix: MatrixSource,
     /// The cell that fails, as pairs of axis and value.
     pub bad: Vec<(String, String)>,
     /// Run only this test of the cell's suite.
@@ -53,7 +54,7 @@ pub fn bisect(
     show_answer: impl FnOnce(&Search) -> Result<()>,
 ) -> Result<Ended> {
     let world = World::new(&options.engine, listener);
-    let matrix = options.matrix(&world)?;
+    let matrix = options.matrix(good, &world)?;
     let bad = options.bad_cell(&matrix)?;
     let good = (!good.is_empty()).then(|| named_cell(&matrix, "--good", good, Some(&bad))).transpose()?;
     if good.as_ref() == Some(&bad) {
@@ -79,7 +80,7 @@ pub fn fix(
     show_answer: impl FnOnce(&Search) -> Result<()>,
 ) -> Result<Ended> {
     let world = World::new(&options.engine, listener);
-    let matrix = options.matrix(&world)?;
+    let matrix = options.matrix(&[], &world)?;
     let (bad, workarounds) = (options.bad_cell(&matrix)?, config::workarounds()?);
     options
         .answer(&matrix, &world, "fix", show_answer, |searcher| super::fix::fix(searcher, &bad, &workarounds))
@@ -126,8 +127,11 @@ pub fn after_metrics(
 }
 
 impl Options {
-    fn matrix(&self, world: &World) -> Result<Matrix> {
-        let mut matrix = config::matrix(&self.matrix, world)?;
+    /// A version that `--good` or `--bad` names joins its axis, if the file does not list it.
+    fn matrix(&self, good: &[(String, String)], world: &World) -> Result<Matrix> {
+        let mut source = self.matrix.clone();
+        source.given.ends = [&self.bad, good].concat();
+        let mut matrix = source.load(world, world.listener)?;
         if let Some(test) = &self.test {
             matrix.narrow_to_test(&self.bad_cell(&matrix)?, test)?;
         }

@@ -85,7 +85,7 @@ impl Nightly<'_> {
             is_inside_job: false,
         };
         let options = run::Options {
-            matrix: self.folder.join(MATRIX_FILE),
+            matrix: self.folder.join(MATRIX_FILE).into(),
             report: results_in(out),
             store,
             cells: CellOptions {

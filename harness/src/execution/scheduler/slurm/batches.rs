@@ -12,7 +12,7 @@ pub fn with_keys(jobs: Vec<Job>) -> Vec<(String, Job)> {
         let what = digest(&(&job.cell, job.backtrace), 20);
         let repeat = repeats.entry(what.clone()).or_default();
         *repeat += 1;
-        (format!("{what}-{repeat}"), job)
+        (format!("{}-{what}-{repeat}", job.cell.id), job)
     };
     jobs.into_iter().map(keyed).collect()
 }

@@ -31,6 +31,11 @@ use crate::domain::model::Host;
 use crate::util::memo::locked;
 use crate::util::secrets::Secrets;
 
+/// Where the nodes write their logs, if a stored handle is a cluster's.
+pub fn log_folder(handle: &str) -> Option<PathBuf> {
+    Spool::open(Path::new(handle)).map(|spool| spool.logs())
+}
+
 pub struct Slurm {
     site: Site,
     cluster: Cluster,

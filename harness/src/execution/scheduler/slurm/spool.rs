@@ -95,6 +95,10 @@ impl Spool {
         self.0.join(CHOICES)
     }
 
+    pub fn logs(&self) -> PathBuf {
+        self.0.join(LOGS)
+    }
+
     pub fn log(&self, batch: usize, key: &str) -> PathBuf {
         self.0.join(format!("{LOGS}/{batch}-{key}.log"))
     }
