@@ -62,7 +62,7 @@ def drop_a_box(gs: Any) -> None:
     for _ in range(STEPS):
         scene.step()
     fall = DROP_HEIGHT - float(box.get_pos()[2])
-    kit.facts(fall=f"{fall:.4f}")
+    kit.facts(fall=None if kit.IS_VIRTUAL else f"{fall:.4f}")
     # Wide enough for any integrator, and far from a box that never moved.
     kit.check_close("the box's fall in metres", fall, GRAVITY * (STEPS * STEP_SECONDS) ** 2 / 2, 0.02)
 

@@ -77,6 +77,15 @@ def initialise(hip: ctypes.CDLL) -> None:
     )
 
 
+def known_targets() -> list[str]:
+    """Those whose names the HSA runtime holds."""
+    names: set[bytes] = set()
+    for path in kit.mapped_libraries("libhsa-runtime64"):
+        with open(path, "rb") as library:
+            names.update(re.findall(rb"gfx[0-9]{2,3}[0-9a-f]\b", library.read()))
+    return sorted(name.decode() for name in names)
+
+
 def allocate_parts(hip: ctypes.CDLL) -> list[ctypes.c_void_p]:
     """One buffer on the device, as a pointer to each pattern's part of it."""
     start = ctypes.c_void_p()
@@ -105,6 +114,8 @@ def main() -> None:
     kit.facts(library=", ".join(kit.mapped_hip_libraries()))
 
     kit.stage("init")
+    if kit.IS_VIRTUAL:
+        kit.facts(known_targets=",".join(known_targets()))
     initialise(hip)
 
     # The runtime fills and copies device memory with kernels of its own, built for the target.

@@ -17,7 +17,8 @@ def call(library: ctypes.CDLL, function: str, *arguments: object) -> None:
 
 
 def main() -> None:
-    hip, rocrand = ctypes.CDLL("libamdhip64.so.5"), ctypes.CDLL("librocrand.so.1")
+    # The library brings HIP, whichever release that is.
+    hip = rocrand = ctypes.CDLL("librocrand.so.1")
     values, generator = ctypes.c_void_p(), ctypes.c_void_p()
     call(hip, "hipMalloc", ctypes.byref(values), ctypes.c_size_t(COUNT * ctypes.sizeof(ctypes.c_float)))
     call(rocrand, "rocrand_create_generator", ctypes.byref(generator), DEFAULT_GENERATOR)

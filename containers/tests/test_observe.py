@@ -136,7 +136,8 @@ class Devices(ObserverCase):
         self.assertIsNone(self.unsampled(self.open_node, self.rooted)["device"])
 
     def test_in_a_container_of_its_own_the_shortest_open_counts(self):
-        supervisor = (WORKER / "observe.py").read_text() + (
+        source = (WORKER / "observe.py").read_text()
+        supervisor = source.replace("import virtual_gpu", "class virtual_gpu: FLAG = 'unset'") + (
             "for command in 'true', 'cat /dev/kfd', ': < /dev/dri/renderD129':\n"
             "    observer = Observer('/tmp', {}, False)\n"
             "    os.system(command)\n"

@@ -13,6 +13,7 @@ locks = os.path.join(request["cache"], "locks")
 os.makedirs(locks, exist_ok=True)
 fcntl.flock(os.open(os.path.join(locks, "cache"), os.O_RDWR | os.O_CREAT, 0o644), fcntl.LOCK_SH)
 if not os.path.isdir(tools):
+    import base64
     import shutil
     import tempfile
 
@@ -22,8 +23,8 @@ if not os.path.isdir(tools):
     try:
         for name, text in files.items():
             os.makedirs(os.path.dirname(os.path.join(draft, name)), exist_ok=True)
-            with open(os.path.join(draft, name), "w", encoding="utf-8") as file:
-                file.write(text)
+            with open(os.path.join(draft, name), "wb") as file:
+                file.write(base64.b64decode(text) if name.endswith(".so") else text.encode())
         os.rename(draft, tools)
     except OSError:
         shutil.rmtree(draft)

@@ -12,6 +12,8 @@ import os
 import stat
 import time
 
+import virtual_gpu
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ctypes
@@ -88,7 +90,13 @@ class Observer:
             "reported_gfx": _attempt(_overridden_target, self._env) if started else None,
             "lld": linker and library_facts(linker, _attempt(_lld_version, linker, self._env)),
             "queues": _attempt(self._queues.owners) or [],
+            "virtual_work": _attempt(self._virtual_work, paths) if virtual_gpu.FLAG in self._env else None,
         }
+
+    def _virtual_work(self, libraries: list[str]) -> dict[str, object]:
+        target = _overridden_target(self._env) or self._env["STANDIN_GPUS"].partition(":")[0]
+        runtimes = [path for path in libraries if _runtime_of(path) == RUNTIMES[1]]
+        return virtual_gpu.work(self._mark, runtimes, target)
 
 
 def library_facts(path: str, version: str | None) -> dict[str, str | None]:

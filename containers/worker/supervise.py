@@ -19,6 +19,7 @@ import leftovers
 import measuring
 import process_tree
 import stacks
+import virtual_gpu
 from observe import Observer
 from workspace import Workspace, write_all
 
@@ -52,12 +53,14 @@ class Task:
         metric_files: list[str],
         scratch: str,
         stay: bool,
+        virtual_gpu: str | None,
     ) -> None:
         self.suite = suite
         self.argv, self.env, self.files, self.venv, self.path = argv, env, files, venv, path
         self.python, self.seconds, self.gpu, self.scratch, self.stay = python, seconds, gpu, scratch, stay
         self.workspace = Workspace(**workspace)
         self.timed, self.metric_files = timed, metric_files
+        self.virtual_gpu = virtual_gpu
 
 
 def _read_request(*, task: dict[str, Any], end_mark: str) -> tuple[Task, str]:
@@ -89,6 +92,7 @@ def probe_env(task: Task, scratch: str) -> dict[str, str]:
             env[name] = value.replace(INHERITED, env.get(name, "")).strip(": ")
         else:
             env[name] = value
+    virtual_gpu.attach(env, task.virtual_gpu)
     return env
 
 

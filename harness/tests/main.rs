@@ -43,4 +43,5 @@ mod static_evidence;
 mod suite;
 mod support;
 mod verbose;
+mod virtual_gpus;
 mod watching;

@@ -14,32 +14,45 @@ fn quickstart(project: &Project, flags: &str) -> Command {
 }
 
 #[test]
-fn the_quickstart_finds_its_two_variable_breakage_in_docker() {
+fn the_quickstart_finds_the_crash_on_gfx942_in_docker() {
     let project = Project::new();
-    Ran::of(&mut quickstart(&project, "")).exits(0);
+    let some = "--only gfx=gfx942 --only gfx=gfx1011 --only quadrants=1.1.2 --only quadrants=1.1.3";
+    Ran::of(&mut quickstart(&project, some)).exits(0);
     let results = project.results();
+    let mut hosts = results.0["hosts"].as_object().unwrap().values();
+    assert!(hosts.all(|host| host["engine"].as_str().unwrap().starts_with("docker")));
+    assert_eq!(results.verdicts(), ["crash", "pass", "pass", "pass"]);
+    assert_eq!(results.0["causes"][0]["when"], json!({"gfx": ["gfx942"], "quadrants": ["1.1.2"]}));
+    let work = &results.cell("gfx=gfx942 quadrants=1.1.3")["runtime"]["virtual_work"];
+    let last = work["code_objects"].as_array().unwrap().last().unwrap();
     assert!(
-        results.0["hosts"]
-            .as_object()
-            .unwrap()
-            .values()
-            .all(|host| host["engine"].as_str().unwrap().starts_with("docker"))
+        last["target"] == "gfx942" && last["symbol"].as_str().unwrap().starts_with("reverse_lanes"),
+        "{work}"
     );
-    assert_eq!(results.0["causes"].as_array().unwrap().len(), 1);
-    assert_eq!(results.0["causes"][0]["when"], json!({"QD_ARCH": ["cpu"], "quadrants": ["1.1.0", "1.3.0"]}));
-    let crashed = results.cell("quadrants=1.3.0 QD_ARCH=cpu QD_DEBUG=0");
-    assert_eq!([&crashed["verdict"], &crashed["stage"], &crashed["signal"]], ["crash", "init", "SIGABRT"]);
-    assert!(project.read("out/index.html").contains("1.3.0 or older"));
+    assert!(work["kernels"].as_u64().unwrap() > 0);
 }
 
 #[test]
 fn with_no_engine_the_quickstart_runs_locally_and_says_so() {
     let project = Project::new();
     let socket = format!("unix://{}", project.path("absent.sock").display());
-    Ran::of(quickstart(&project, "--only quadrants=1.3.0 --only QD_DEBUG=0").env("DOCKER_HOST", socket))
+    Ran::of(quickstart(&project, "--only quadrants=1.1.3 --only gfx=gfx942").env("DOCKER_HOST", socket))
         .exits(0)
         .says("local processes");
-    assert_eq!(project.results().verdicts(), ["pass", "crash"]);
+    assert_eq!(project.results().verdicts(), ["pass"]);
+}
+
+#[test]
+fn a_breakage_that_takes_two_variables_is_found_on_the_cpu() {
+    let project = Project::new();
+    project.write("m.toml", std::fs::read(repository().join("matrices/quickstart.toml")).unwrap());
+    project.run_matrix("docker", "--only QD_DEBUG=0").exits(0);
+    let results = project.results();
+    assert_eq!(results.0["causes"].as_array().unwrap().len(), 1);
+    assert_eq!(results.0["causes"][0]["when"], json!({"QD_ARCH": ["cpu"], "quadrants": ["1.1.0", "1.3.0"]}));
+    let crashed = results.cell("quadrants=1.3.0 QD_ARCH=cpu");
+    assert_eq!([&crashed["verdict"], &crashed["stage"], &crashed["signal"]], ["crash", "init", "SIGABRT"]);
+    assert!(project.read("out/index.html").contains("1.3.0 or older"));
 }
 
 #[test]

@@ -135,6 +135,8 @@ fn cells_reach_the_node_with_their_target_and_see_only_the_granted_gpu() {
         let cell = results.cell(&format!("gfx={gfx}"));
         assert!(cell["verdict"] == verdict && cell["error"].as_str().unwrap().contains(reason), "{cell:#}");
     }
+    lab.run("--virtual --only N=1 --only gfx=gfx1201").exits(0);
+    assert_eq!(lab.project.results().cells()[0]["gpus"][0]["virtual"], true);
 
     // Three batches are more than one array may hold here.
     let arrays = lab.run("--only gfx=gfx1151").exits(0).stderr.matches("submitted gfx1151 cells").count();

@@ -1,4 +1,4 @@
-/* Writes the files through which the kernel describes GPUs: one CPU node, and a small GPU for each target. */
+/* Writes the files through which the kernel describes GPUs: one CPU node, and one for each GPU. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -13,8 +14,12 @@
 
 #define DEFAULT_DRIVER "6.16.13"
 #define SIMD_ID_BASE 0x80001000u
-/* Among other bits, doorbells of the kind that GPUs have had since Vega. */
-#define CAPABILITY 0x04002280
+/* Bits of `capability`: watch points, and doorbells of the kind that GPUs have had since Vega. */
+#define CAPABILITY 0x2280
+#define HAS_SRAMECC (1u << 26)
+#define HAS_SHARED_MEMORY (1u << 27)
+#define UNITS_PER_ARRAY 10
+#define GIB (1ull << 30)
 
 struct writer {
     const char *root;
@@ -50,7 +55,7 @@ __attribute__((format(printf, 3, 4))) static void put(struct writer *writer, con
                                                       const char *format, ...) {
     char path[PATH_MAX];
     prepare(writer, name, path);
-    int fd = openat(AT_FDCWD, path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+    int fd = syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
     va_list values;
     va_start(values, format);
     if (fd < 0 || vdprintf(fd, format, values) < 0)
@@ -68,8 +73,8 @@ static void property(struct writer *writer, const char *key, unsigned long long 
 static void write_device(struct writer *writer, const char *name, bool character_device) {
     char path[PATH_MAX];
     prepare(writer, name, path);
-    bool made = character_device && mknod(path, S_IFCHR, makedev(1, 3)) == 0;
-    if ((!made && mknod(path, S_IFREG, 0) != 0) || chmod(path, 0666) != 0)
+    bool made = character_device && syscall(SYS_mknodat, AT_FDCWD, path, S_IFCHR, makedev(1, 3)) == 0;
+    if ((!made && syscall(SYS_mknodat, AT_FDCWD, path, S_IFREG, 0) != 0) || chmod(path, 0666) != 0)
         complain(writer, path);
 }
 
@@ -93,32 +98,34 @@ static void write_cpu(struct writer *writer, int gpus) {
     property(writer, "io_links_count", gpus);
     property(writer, "gfx_target_version", 0);
     property(writer, "max_engine_clk_ccompute", 3000);
-    write_memory(writer, 0, 0, 2 * VRAM_BYTES);
+    write_memory(writer, 0, 0, (unsigned long long)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
 }
 
-static void write_gpu(struct writer *writer, int node, unsigned version) {
-    const bool rdna = version >= 100000;
-    const unsigned compute_units = 8, simds_per_unit = rdna ? 2 : 4;
+static void write_gpu(struct writer *writer, int node, const struct gpu *gpu) {
+    const bool rdna = gpu->version >= 100000;
+    const unsigned simds_per_unit = rdna ? 2 : 4;
+    const unsigned units_per_die = (gpu->units + gpu->dies - 1) / gpu->dies;
+    const unsigned arrays_per_die = (units_per_die + UNITS_PER_ARRAY - 1) / UNITS_PER_ARRAY;
     const struct {
         const char *key;
         unsigned long long value;
     } properties[] = {
         {"cpu_cores_count", 0},
-        {"simd_count", compute_units * simds_per_unit},
+        {"simd_count", gpu->units * simds_per_unit},
         {"mem_banks_count", 1},
         {"caches_count", 1},
         {"io_links_count", 1},
         {"simd_id_base", SIMD_ID_BASE},
         {"max_waves_per_simd", rdna ? 16 : 8},
-        {"lds_size_in_kb", 64},
+        {"lds_size_in_kb", gpu->lds},
         {"num_gws", 64},
-        {"wave_front_size", rdna ? 32 : 64},
-        {"array_count", 1},
+        {"wave_front_size", gpu->wave},
+        {"array_count", arrays_per_die * gpu->dies},
         {"simd_arrays_per_engine", 1},
-        {"cu_per_simd_array", compute_units},
+        {"cu_per_simd_array", (units_per_die + arrays_per_die - 1) / arrays_per_die},
         {"simd_per_cu", simds_per_unit},
         {"max_slots_scratch_cu", 32},
-        {"gfx_target_version", version},
+        {"gfx_target_version", gpu->version},
         {"vendor_id", 0x1002},
         /* No real board's, so that the runtime takes the target from the version above. */
         {"device_id", 1},
@@ -130,53 +137,36 @@ static void write_gpu(struct writer *writer, int node, unsigned version) {
         {"num_cp_queues", 8},
         {"max_engine_clk_fcompute", 2000},
         {"fw_version", 900},
-        {"capability", CAPABILITY},
+        {"capability", CAPABILITY | HAS_SHARED_MEMORY | (gpu->sramecc ? HAS_SRAMECC : 0)},
         {"sdma_fw_version", 90},
         {"unique_id", 0x57a0d000 + node},
-        {"num_xcc", 1},
+        {"num_xcc", gpu->dies},
+        /* The kernel keeps these to itself. The runtime skips a key that it does not know. */
+        {"standin_xnack", gpu->xnack},
+        {"standin_integrated", gpu->integrated},
+        {"standin_vram", gpu->vram * GIB},
     };
     enter(writer, TOPOLOGY "/nodes/%d", node);
     put(writer, "gpu_id", "%d\n", 1000 + node);
-    for (size_t i = 0; i < sizeof properties / sizeof *properties; i++)
-        property(writer, properties[i].key, properties[i].value);
+    put(writer, "standin_name", "%s (virtual)", gpu->name);
+    char text[COUNT_OF(properties) * 64], *end = text;
+    for (size_t i = 0; i < COUNT_OF(properties); i++)
+        end += sprintf(end, "%s %llu\n", properties[i].key, properties[i].value);
+    put(writer, "properties", "%s", text);
 
     enter(writer, TOPOLOGY "/nodes/%d/caches/0", node);
     put(writer, "properties", "processor_id_low %u\nlevel 1\nsize 32\ncache_line_size 64\ntype 9\n",
         SIMD_ID_BASE);
-    write_memory(writer, node, 1, VRAM_BYTES);
+    write_memory(writer, node, 1, gpu->vram * GIB);
     write_link(writer, node, 0, 0);
     write_link(writer, 0, node - 1, node);
 }
 
-/* gfx90a is 90010: a decimal major, then a hex digit each for minor and stepping. Zero for a bad name. */
-static unsigned version_of(const char *name, size_t length) {
-    if (length < 6 || length > 7 || strncmp(name, "gfx", 3) != 0)
-        return 0;
-    const char *digits = name + 3;
-    if (strspn(digits, "0123456789") < length - 5 || strspn(digits, "0123456789abcdef") != length - 3)
-        return 0;
-    unsigned all = strtoul(digits, NULL, 16);
-    unsigned major = (all >> 12) * 10 + ((all >> 8) & 15);
-    return major * 10000 + ((all >> 4) & 15) * 100 + (all & 15);
-}
-
-/* Returns how many there are, or zero. */
-static int parse_targets(const char *targets, unsigned versions[MAX_GPUS]) {
-    int count = 0;
-    for (const char *name = targets; *(name += strspn(name, ", ")); count++) {
-        size_t length = strcspn(name, ", ");
-        if (count == MAX_GPUS || !(versions[count] = version_of(name, length)))
-            return 0;
-        name += length;
-    }
-    return count;
-}
-
-bool write_topology(const char *root, const char *targets, const char *driver, bool character_devices) {
-    unsigned versions[MAX_GPUS];
-    int gpus = parse_targets(targets, versions);
+bool write_topology(const char *root, const char *list, const char *driver, bool character_devices) {
+    struct gpu described[MAX_GPUS];
+    int gpus = parse_gpus(list, described);
     if (gpus == 0) {
-        fprintf(stderr, "standin: \"%s\" is not a list of 1 to %d targets such as gfx1100,gfx1036\n", targets,
+        fprintf(stderr, "standin: \"%s\" is not a list of 1 to %d targets such as gfx1100,gfx1036\n", list,
                 MAX_GPUS);
         return false;
     }
@@ -201,6 +191,6 @@ bool write_topology(const char *root, const char *targets, const char *driver, b
     put(&writer, "system_properties", "platform_oem 0\nplatform_id 0\nplatform_rev 0\n");
     write_cpu(&writer, gpus);
     for (int gpu = 0; gpu < gpus; gpu++)
-        write_gpu(&writer, gpu + 1, versions[gpu]);
+        write_gpu(&writer, gpu + 1, &described[gpu]);
     return !writer.failed;
 }

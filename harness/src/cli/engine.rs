@@ -53,6 +53,9 @@ pub struct EngineArgs {
     /// Schedule as if the host had this GPU, and pass no device; results are marked simulated
     #[arg(long, value_name = "GFX", value_parser = target, value_delimiter = ',')]
     simulate: Vec<Target>,
+    /// Where no host has a cell's GPU, run it on a virtual one, which compiles and launches but computes nothing
+    #[arg(long = "virtual")]
+    use_virtual: bool,
     /// How many cells may share one GPU
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=64))]
     cells_per_gpu: u32,
@@ -83,6 +86,7 @@ impl From<EngineArgs> for EngineOptions {
             default_image: args.default_image,
             pull: args.pull,
             simulate: args.simulate,
+            use_virtual: args.use_virtual,
             cells_per_gpu: args.cells_per_gpu,
             is_inside_job: false,
         }

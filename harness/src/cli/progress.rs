@@ -122,7 +122,7 @@ impl State {
                 bar.finish_and_clear();
             }
             // The summary groups these; on a terminal they would only scroll the failures away.
-            if matches!(result.verdict, Verdict::Pass | Verdict::Skipped) {
+            if matches!(result.verdict, Verdict::Pass | Verdict::Skipped | Verdict::Unjudged) {
                 return;
             }
         }

@@ -2,12 +2,14 @@
 //! GPUs the runtime shows a process.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
 
 use super::knowledge::targets::OVERRIDE;
 use super::model::{DeviceUse, Evidence};
 use super::names::Target;
+use super::spec::CellSpec;
 
 /// The first filter, which counts the GPUs whose nodes the process can open.
 pub const ROCR_FILTER: &str = "ROCR_VISIBLE_DEVICES";
@@ -34,6 +36,91 @@ pub struct Gpu {
     pub virtual_function: Option<bool>,
     /// True unless it came from the kernel's own topology.
     pub simulated: bool,
+    /// True for a GPU of `--virtual`, whose driver runs no kernel.
+    #[serde(rename = "virtual", skip_serializing_if = "std::ops::Not::not")]
+    pub is_virtual: bool,
+}
+
+/// What a GPU reports of itself, as `targets.toml` writes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Hardware {
+    pub compute_units: NonZeroU16,
+    pub vram_gib: NonZeroU16,
+    pub dies: NonZeroU16,
+    pub lds_kib: NonZeroU16,
+    pub wavefront: Option<Wavefront>,
+    pub sramecc: bool,
+    pub xnack: bool,
+}
+
+impl Default for Hardware {
+    fn default() -> Hardware {
+        let [compute_units, vram_gib, dies, lds_kib] =
+            [8, 8, 1, 64].map(|n| NonZeroU16::new(n).expect("not 0"));
+        Hardware { compute_units, vram_gib, dies, lds_kib, wavefront: None, sramecc: false, xnack: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u32", into = "u32")]
+pub enum Wavefront {
+    Narrow = 32,
+    Wide = 64,
+}
+
+impl TryFrom<u32> for Wavefront {
+    type Error = &'static str;
+
+    fn try_from(lanes: u32) -> Result<Wavefront, Self::Error> {
+        let mut both = [Wavefront::Narrow, Wavefront::Wide].into_iter();
+        both.find(|one| *one as u32 == lanes).ok_or("a wavefront has 32 or 64 lanes")
+    }
+}
+
+impl From<Wavefront> for u32 {
+    fn from(wavefront: Wavefront) -> u32 {
+        wavefront as u32
+    }
+}
+
+/// The GPU that `--virtual` makes for a cell whose target no host has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VirtualGpu {
+    pub target: Target,
+    pub product: Option<String>,
+    pub integrated: bool,
+    pub hardware: Hardware,
+}
+
+impl VirtualGpu {
+    /// As the cell's result lists it. Where the probe brings a simulator, that answers in place of our driver.
+    pub fn given_to(&self, cell: &CellSpec) -> Gpu {
+        Gpu {
+            target: self.target.clone(),
+            product: self.product.clone(),
+            node: 1,
+            render_minor: Gpu::FIRST_NODELESS_MINOR,
+            integrated: self.integrated,
+            simulated: true,
+            is_virtual: cell.probe.simulator.is_empty(),
+            ..Default::default()
+        }
+    }
+
+    /// As the driver reads it in `STANDIN_GPUS`.
+    pub fn description(&self) -> String {
+        let Hardware { compute_units, vram_gib, dies, lds_kib, wavefront, sramecc, xnack } = self.hardware;
+        let wave = wavefront.map_or(String::new(), |lanes| format!(":wave={}", lanes as u32));
+        let [sramecc, xnack, integrated] = [sramecc, xnack, self.integrated].map(u8::from);
+        let name = self.product.as_deref().unwrap_or(self.target.as_str());
+        format!(
+            "{}:units={compute_units}:vram={vram_gib}:dies={dies}:lds={lds_kib}{wave}:sramecc={sramecc}:xnack={xnack}\
+             :integrated={integrated}:name=AMD_{}",
+            self.target,
+            name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+        )
+    }
 }
 
 impl Gpu {
@@ -43,7 +130,7 @@ impl Gpu {
 
     /// Whether a cell that is given this GPU has a device to open, be it made up or not.
     pub(crate) fn has_device_node(&self) -> bool {
-        self.render_minor < Gpu::FIRST_NODELESS_MINOR
+        self.is_virtual || self.render_minor < Gpu::FIRST_NODELESS_MINOR
     }
 }
 
@@ -74,10 +161,11 @@ pub enum Reality {
 impl Reality {
     /// What a cell ran on, from the GPUs that it was given and the device that it opened.
     pub fn of<'a>(given: impl IntoIterator<Item = &'a Gpu>, opened: Option<DeviceUse>) -> Reality {
-        match opened.and_then(Reality::of_opened) {
-            Some(Reality::Virtual) => Reality::Virtual,
-            _ if given.into_iter().any(|gpu| gpu.simulated) => Reality::Scheduled,
-            _ => Reality::Real,
+        let made_up = given.into_iter().filter(|gpu| gpu.simulated || gpu.is_virtual);
+        match (opened.and_then(Reality::of_opened), made_up.map(|gpu| gpu.is_virtual).max()) {
+            (Some(Reality::Virtual), _) | (_, Some(true)) => Reality::Virtual,
+            (_, Some(false)) => Reality::Scheduled,
+            (_, None) => Reality::Real,
         }
     }
 

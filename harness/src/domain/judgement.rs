@@ -2,6 +2,13 @@
 //!
 //! The exit status, `diff`, searches, `[[expect]]`, causes, JUnit and the page all ask here.
 
+mod virtual_gpu;
+
+pub use self::virtual_gpu::{
+    Agreement, control_target, in_doubt, judge_on_virtual_gpu, judge_tests_on_virtual_gpu, overrule,
+    settle_by, was_overruled,
+};
+
 use super::gpu::{Gpu, Reality};
 use super::model::{CellResult, DeviceUse, Evidence, TestVerdict, Verdict};
 
@@ -10,14 +17,14 @@ pub enum Judgement {
     Good,
     /// The software is at fault.
     Bad,
-    /// The cell was skipped, or the harness or its surroundings failed.
+    /// The cell was skipped, only a real GPU could judge it, or the harness or its surroundings failed.
     Silent,
 }
 
 impl Verdict {
     /// Whether the verdict says anything about the software.
     pub fn is_conclusive(self) -> bool {
-        !matches!(self, Verdict::Skipped | Verdict::Error)
+        !matches!(self, Verdict::Skipped | Verdict::Unjudged | Verdict::Error)
     }
 
     pub fn probe_ran(self) -> bool {
@@ -45,7 +52,7 @@ impl TestVerdict {
 impl CellResult {
     pub fn judgement(&self) -> Judgement {
         match self.verdict {
-            Verdict::Skipped | Verdict::Error => Judgement::Silent,
+            Verdict::Skipped | Verdict::Unjudged | Verdict::Error => Judgement::Silent,
             Verdict::Pass if !self.left_its_gpu_unused() => Judgement::Good,
             _ => Judgement::Bad,
         }
@@ -84,6 +91,11 @@ impl CellResult {
     pub fn passed_without_opening_a_device(&self) -> bool {
         let unopened = self.runtime.device == Some(DeviceUse::Unopened);
         self.left_its_gpu_unused() || (self.verdict == Verdict::Pass && self.wants_gpu() && unopened)
+    }
+
+    /// Whether its virtual GPU was given any work.
+    pub fn launched_kernels(&self) -> bool {
+        self.runtime.virtual_work.as_ref().is_some_and(|work| work.kernels + work.runtime_kernels > 0)
     }
 
     /// The only test by which anything may be shown as "works on this GPU".
@@ -146,7 +158,10 @@ mod tests {
                 let result =
                     CellResult { verdict, evidence, gpu_used, gfx: gfx.into(), ..Default::default() };
                 assert!(!result.works_on_gpu() || result.is_good(), "{result:?}");
-                assert_eq!(result.says_something(), !matches!(verdict, Verdict::Skipped | Verdict::Error));
+                assert_eq!(
+                    result.says_something(),
+                    !matches!(verdict, Verdict::Skipped | Verdict::Unjudged | Verdict::Error)
+                );
                 let is_unused =
                     (gfx, gpu_used, evidence) == ("gfx942", Some(false), Some(Evidence::Measured));
                 assert_eq!(result.is_good(), verdict == Verdict::Pass && !is_unused, "{result:?}");

@@ -235,6 +235,9 @@ pub struct Probe {
     /// `needs-gpu = false`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub gpu_optional: bool,
+    /// The command that wraps the probe where `--virtual` supplies its GPU.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub simulator: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -22,6 +22,8 @@ pub enum Outcome {
     HostsDisagree,
     PartlyTested,
     Broken,
+    FailsOnVirtual,
+    PassesOnVirtual,
     NotTested,
 }
 
@@ -34,6 +36,8 @@ impl Outcome {
             Outcome::HostsDisagree => ["warn", "±", "hosts disagree"],
             Outcome::PartlyTested => ["unproven", "?", "partly tested"],
             Outcome::Broken => ["fail", "✕", "broken"],
+            Outcome::FailsOnVirtual => ["fail on-virtual", "✕", "fails on a virtual GPU"],
+            Outcome::PassesOnVirtual => ["virtual", "▷", "compiles and launches"],
             Outcome::NotTested => ["not-run", "·", "not tested"],
         }
     }
@@ -105,7 +109,9 @@ impl Answer {
             ]
             .into_iter()
             .find_map(|(outcome, standing)| Some((outcome, Some(best(standing)?), None)))
-            .unwrap_or((Outcome::NotTested, None, None)),
+            .unwrap_or_else(|| {
+                (unmeasured(results.iter().map(|&result| &report.record.cells[result])), None, None)
+            }),
         };
         let [style, mark, label] = outcome.words();
         let mut answer = Answer {
@@ -160,6 +166,18 @@ impl Answer {
     }
 }
 
+/// The answer where no real GPU has one.
+fn unmeasured<'a>(cells: impl Iterator<Item = &'a CellResult>) -> Outcome {
+    let on_virtual: Vec<_> = cells.filter(|cell| cell.is_virtual() && cell.verdict.probe_ran()).collect();
+    if on_virtual.iter().any(|cell| cell.is_bad()) {
+        Outcome::FailsOnVirtual
+    } else if on_virtual.iter().any(|cell| cell.launched_kernels()) {
+        Outcome::PassesOnVirtual
+    } else {
+        Outcome::NotTested
+    }
+}
+
 fn lead(outcome: Outcome, stack: Option<&Stack>, cure: Option<&Search>, all: &[Stack]) -> String {
     let count = |standing| all.iter().filter(|stack| stack.standing == standing).count();
     let tested = text::counted(all.len() - count(Standing::Untested), "tested stack");
@@ -185,6 +203,12 @@ fn lead(outcome: Outcome, stack: Option<&Stack>, cure: Option<&Search>, all: &[S
             text::listed(stack.into_iter().flat_map(|stack| &stack.unproven), 6)
         ),
         (Outcome::Broken, _) => format!("No stack passes every probe, out of {tested}."),
+        (Outcome::FailsOnVirtual, _) => {
+            "No real GPU was tested. On a virtual one, some cells fail in code that runs on the host.".to_owned()
+        }
+        (Outcome::PassesOnVirtual, _) => {
+            "No real GPU was tested. On a virtual one, kernels compile and launch; nothing shows that they work.".to_owned()
+        }
         (Outcome::NotTested, _) => "Nothing here shows whether this GPU works.".to_owned(),
     }
 }
@@ -196,7 +220,7 @@ fn weaker_evidence<'a>(cells: impl Iterator<Item = &'a CellResult>) -> Vec<Strin
     groups.retain(|status, _| !status.is_real_pass() && !status.is_real_failure());
     let note = |(status, cells): (Status, Vec<&CellResult>)| {
         let why = match status.state {
-            State::Skipped | State::Error => {
+            State::Skipped | State::Unjudged | State::Error => {
                 text::listed(cells.iter().filter_map(|cell| cell.error.as_ref()), 2)
             }
             State::Static => {

@@ -120,6 +120,7 @@ impl<'a> Detail<'a> {
             ("Versions", pairs(&cell.versions)),
             ("Variables", pairs(&cell.env)),
             ("Code for this target, read from the binaries", pairs(&cell.static_support)),
+            ("Shown on the virtual GPU", super::virtual_gpus::proven(cell)),
             ("Runtime", runtime_facts(cell)),
             ("Host", hosts::host_facts(host, &cell.gpus)),
             ("The probe said", pairs(&cell.facts)),

@@ -22,9 +22,9 @@ pub fn write(report: &Report, answers: &[Answer], failures: &[Failure], folder: 
         let colour = match answer.outcome {
             Outcome::Works => GREEN,
             Outcome::Workaround => OLIVE,
-            Outcome::HostsDisagree => AMBER,
+            Outcome::HostsDisagree | Outcome::FailsOnVirtual => AMBER,
             Outcome::Broken => RED,
-            Outcome::PartlyTested | Outcome::NotTested => GREY,
+            Outcome::PartlyTested | Outcome::PassesOnVirtual | Outcome::NotTested => GREY,
         };
         folder.write(
             &format!("badges/gpu/{}.svg", answer.slug),
@@ -96,10 +96,12 @@ fn overall(report: &Report, answers: &[Answer]) -> (String, &'static str) {
         return (format!("{passed} of {all} pass on CPU"), colour);
     }
     let count = |outcome| answers.iter().filter(|answer| answer.outcome == outcome).count();
+    let unmeasured =
+        count(Outcome::NotTested) + count(Outcome::PassesOnVirtual) + count(Outcome::FailsOnVirtual);
     let (works, workaround) = (count(Outcome::Works), count(Outcome::Workaround));
     let gpus = text::counted(answers.len(), "GPU");
     match (works, workaround) {
-        _ if count(Outcome::NotTested) == answers.len() => ("not tested on a GPU".to_owned(), GREY),
+        _ if unmeasured == answers.len() => ("not tested on a GPU".to_owned(), GREY),
         (0, 0) if count(Outcome::Broken) > 0 => {
             (format!("broken on {} of {gpus}", count(Outcome::Broken)), RED)
         }

@@ -28,7 +28,7 @@ pub fn host_name(record: &RunRecord, cell: &CellResult) -> String {
 
 fn describe_gpu(gpu: &Gpu) -> String {
     let flags = [
-        (gpu.simulated, "simulated"),
+        (gpu.simulated, if gpu.is_virtual { "virtual" } else { "simulated" }),
         (gpu.integrated, "integrated"),
         (gpu.partition, "partition"),
         (gpu.virtual_function == Some(true), "virtual function"),
@@ -41,10 +41,12 @@ fn describe_gpu(gpu: &Gpu) -> String {
 pub fn host_facts(host: Option<&Host>, gpus: &[Gpu]) -> Facts {
     let of_host = |fact: fn(&Host) -> &String| host.map(fact).cloned();
     let unstated = (!gpus.is_empty()).then(|| "version not stated".to_owned());
+    let of_virtual =
+        gpus.iter().any(|gpu| gpu.is_virtual).then(|| "gfxmatrix's own, which runs no kernel".to_owned());
     facts([
         ("GPU", Some(text::listed(gpus.iter().map(describe_gpu), 8))),
         ("firmware", Some(text::listed(gpus.iter().filter_map(|gpu| gpu.firmware.as_ref()), 8))),
-        ("driver", host.and_then(|host| host.driver.clone()).or(unstated)),
+        ("driver", of_virtual.or_else(|| host.and_then(|host| host.driver.clone())).or(unstated)),
         ("kernel", of_host(|host| &host.kernel)),
         ("system", host.map(|host| format!("{} {}", host.os, host.arch))),
         ("engine", of_host(|host| &host.engine)),
@@ -54,7 +56,8 @@ pub fn host_facts(host: Option<&Host>, gpus: &[Gpu]) -> Facts {
 /// For each cell among `results` that passed on one host and failed on another: those two results.
 pub fn disagreeing(cells: &[CellResult], results: &[usize]) -> Vec<(usize, usize)> {
     let mut by_id: BTreeMap<&str, (Option<usize>, Option<usize>)> = BTreeMap::new();
-    for &result in results {
+    // How far virtual GPUs agree with real ones is told apart.
+    for &result in results.iter().filter(|&&result| !cells[result].is_virtual()) {
         let cell = &cells[result];
         let (passed, failed) = by_id.entry(&cell.id).or_default();
         if Status::of(cell).is_failure() {

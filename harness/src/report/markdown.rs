@@ -56,6 +56,7 @@ impl Document {
             Document { text: format!("## {}\n\n", escape(&report.title())), section_bytes: limit / SECTIONS };
         let headline = escape(&terminal::headline(report.record, &report.grid));
         let mut warnings = terminal::warnings(report.record);
+        warnings.extend(super::virtual_gpus::note(&report.record.cells));
         warnings.extend(terminal::unexpected_passes(report.record));
         let warnings = warnings.into_iter().map(|warning| format!("> **Warning:** {}\n\n", escape(&warning)));
         let opening = format!("{headline}. Run on {}.\n\n", text::minute(report.record.run.started));

@@ -36,6 +36,7 @@ pub mod suite;
 mod table;
 mod terminal;
 mod text;
+mod virtual_gpus;
 
 use std::path::Path;
 

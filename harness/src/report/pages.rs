@@ -188,6 +188,7 @@ impl Pages<'_> {
         context.insert("counts", &counts);
         context.insert("constant", &constant);
         context.insert("judged", &judged);
+        context.insert("virtual", &super::virtual_gpus::note(&record.cells));
         context.insert("mended", &terminal::unexpected_passes(record));
         context.insert("unjudged", first(&terminal::unjudged(record), MAX_LISTED));
         context.insert("disagreements", first(&hosts::disagreements(record, grid), MAX_LISTED));

@@ -20,10 +20,13 @@ pub enum State {
     CpuPass,
     GpuUnopened,
     GpuUnconfirmed,
+    Launches,
+    Starts,
     SimulatedPass,
     ReportedPass,
     Static,
     Error,
+    Unjudged,
     Skipped,
     NotRun,
     Excluded,
@@ -47,6 +50,21 @@ impl State {
             State::GpuUnconfirmed => {
                 ["unproven", "?", "GPU use unknown", "exited 0, but nothing shows that it opened the GPU"]
             }
+            State::Launches => [
+                "virtual",
+                "▷",
+                "compiles and launches",
+                "passed on a virtual GPU, which runs no kernel; no number was checked",
+            ],
+            State::Starts => {
+                ["virtual", "○", "starts only", "passed on a virtual GPU, and launched no kernel"]
+            }
+            State::Unjudged => [
+                "skipped",
+                "?",
+                "not judged",
+                "ran on a virtual GPU, and only a real one could tell whether it fails",
+            ],
             State::SimulatedPass => {
                 ["simulated", "≈", "simulated pass", "passed over a stand-in driver, on no GPU"]
             }
@@ -73,12 +91,13 @@ pub struct Status {
     pub state: State,
     /// For a failure that was not measured: what it was instead.
     secondhand: Option<Evidence>,
+    on_virtual_gpu: bool,
     expected: bool,
 }
 
 impl From<State> for Status {
     fn from(state: State) -> Status {
-        Status { state, secondhand: None, expected: false }
+        Status { state, secondhand: None, on_virtual_gpu: false, expected: false }
     }
 }
 
@@ -89,6 +108,9 @@ impl Status {
             (Verdict::Error, _) => State::Error,
             (_, Some(Evidence::Static)) => State::Static,
             (Verdict::Skipped, _) => State::Skipped,
+            (Verdict::Unjudged, _) => State::Unjudged,
+            (Verdict::Pass, _) if cell.is_virtual() && cell.launched_kernels() => State::Launches,
+            (Verdict::Pass, _) if cell.is_virtual() => State::Starts,
             (Verdict::Pass, Some(Evidence::Simulated)) => State::SimulatedPass,
             (Verdict::Pass, Some(Evidence::Reported)) => State::ReportedPass,
             (Verdict::Pass, _) if !cell.wants_gpu() => State::CpuPass,
@@ -105,6 +127,7 @@ impl Status {
         Status {
             state,
             secondhand: cell.evidence.filter(|&evidence| failed && evidence != Evidence::Measured),
+            on_virtual_gpu: failed && cell.is_virtual(),
             expected: failed && cell.expected.is_some(),
         }
     }
@@ -136,7 +159,10 @@ impl Status {
     /// A small number that stands for the status in the page's data, in the same order.
     pub fn code(self) -> u16 {
         let secondhand = self.secondhand.map_or(0, |evidence| evidence as u16);
-        self.state as u16 * 8 + secondhand * 2 + u16::from(self.expected)
+        self.state as u16 * 16
+            + secondhand * 4
+            + u16::from(self.on_virtual_gpu) * 2
+            + u16::from(self.expected)
     }
 
     pub fn mark(self) -> &'static str {
@@ -147,7 +173,7 @@ impl Status {
         let name = self.state.words()[2];
         let notes: Vec<&str> = self
             .secondhand
-            .map(evidence_name)
+            .map(|evidence| if self.on_virtual_gpu { "virtual" } else { evidence_name(evidence) })
             .into_iter()
             .chain(self.expected.then_some("expected"))
             .collect();
@@ -156,6 +182,7 @@ impl Status {
 
     pub fn meaning(self) -> String {
         let source = match self.secondhand {
+            _ if self.on_virtual_gpu => "; on a virtual GPU, in code that runs on the host",
             Some(Evidence::Simulated) => "; over a stand-in driver, on no GPU",
             Some(_) => "; taken from a bug report, not measured",
             None => "",
@@ -166,7 +193,8 @@ impl Status {
 
     /// CSS classes.
     fn style(self) -> String {
-        let extras = [self.secondhand.map(|_| " secondhand"), self.expected.then_some(" expected")];
+        let source = if self.on_virtual_gpu { " on-virtual" } else { " secondhand" };
+        let extras = [self.secondhand.map(|_| source), self.expected.then_some(" expected")];
         std::iter::once(self.state.words()[0]).chain(extras.into_iter().flatten()).collect()
     }
 }

@@ -8,7 +8,7 @@ use super::causes::Cause;
 use super::grid::Grid;
 use super::status::{self, Status};
 use super::{hosts, text};
-use crate::domain::model::{CellResult, Evidence, RunRecord, Verdict};
+use crate::domain::model::{CellResult, RunRecord, Verdict};
 use crate::domain::spec::title;
 use crate::util::secrets;
 use crate::util::text::{head, one_line};
@@ -109,6 +109,7 @@ pub fn terminal_summary(record: &RunRecord, causes: &[Cause]) -> String {
     if groups.len() > MAX_REASONS {
         lines.push(format!("and {} in the report", text::counted(groups.len() - MAX_REASONS, "more reason")));
     }
+    lines.extend(super::virtual_gpus::note(&record.cells).map(|note| format!("note: {note}")));
     lines.extend(unexpected_passes(record).map(|passes| format!("note: {passes}")));
     lines.extend(warnings(record).iter().map(|warning| format!("warning: {warning}")));
     secrets::redact(&lines.join("\n")).into_owned()
@@ -119,9 +120,13 @@ pub fn result_line(result: &CellResult) -> String {
     let notes = [
         (result.expected.is_some(), " (expected)"),
         (result.reused, " (unchanged)"),
-        (result.evidence == Some(Evidence::Simulated), " (simulated)"),
+        (result.is_simulated() && !result.is_virtual(), " (simulated)"),
+        (result.is_virtual() && result.verdict.is_failure(), " (virtual)"),
         (
-            result.verdict == Verdict::Pass && result.wants_gpu() && !result.works_on_gpu(),
+            result.verdict == Verdict::Pass
+                && result.wants_gpu()
+                && !result.works_on_gpu()
+                && !result.is_virtual(),
             " (not shown to work on the GPU)",
         ),
     ];
@@ -130,5 +135,7 @@ pub fn result_line(result: &CellResult) -> String {
     let error = error.map_or(String::new(), |error| format!(": {}", head(error, 160)));
     let title = one_line(&title(&result.axes));
     let tests = super::suite::tally([result]).map_or(String::new(), |tally| format!(" (tests: {tally})"));
-    format!("{}{notes} {} {title}{tests}{error}", result.verdict.name(), result.id)
+    let is_virtual_pass = result.is_virtual() && result.verdict == Verdict::Pass;
+    let verdict = if is_virtual_pass { Status::of(result).label() } else { result.verdict.name().to_owned() };
+    format!("{verdict}{notes} {} {title}{tests}{error}", result.id)
 }

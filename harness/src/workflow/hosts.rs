@@ -160,6 +160,7 @@ impl Hosts {
         };
         let mut pool = Pool::new(self.reached.into_iter().map(machine).collect::<Result<_>>()?);
         pool.unknown_hosts = self.unknown.iter().map(|problem| secrets.redact(problem)).collect();
+        pool.virtual_gpus = options.virtual_gpus()?;
         pool.wait_for_hosts = options.host_wait.unwrap_or(pool.wait_for_hosts);
         Ok(pool)
     }

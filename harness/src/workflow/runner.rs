@@ -1,5 +1,7 @@
 //! Runs cells on an engine, judges each as it ends, and stores the result. It prints nothing.
 
+mod doubts;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -8,6 +10,7 @@ use anyhow::{Context, Result};
 use super::baseline;
 use super::events::{Event, Listener};
 use crate::domain::diagnosis::Rules;
+use crate::domain::judgement;
 use crate::domain::marker::LEFT_OUT;
 use crate::domain::matrix::{Expectation, Matrix};
 use crate::domain::model::{CellResult, Environment, Verdict};
@@ -85,12 +88,14 @@ impl Runner<'_> {
                 rules: Arc::clone(self.rules),
                 may_spread: self.may_be_long(&request.cell)?,
                 part: Default::default(),
+                virtual_gpu: None,
             });
             origins.push((at, attempt, log));
         }
         self.listener.hear(Event::Queued(requests.len()));
         let mut attempts: HashMap<usize, Vec<CellResult>> = HashMap::new();
         let mut results = vec![None; requests.len()];
+        let mut in_doubt = Vec::new();
         let handle = match self.store.handle(run)? {
             Some(earlier) => self.scheduler.resume(&scheduler::Handle(earlier), jobs)?,
             None => self.scheduler.submit(jobs)?,
@@ -127,6 +132,10 @@ impl Runner<'_> {
                             all.iter().find(|one| one.reused).cloned().or_else(|| verdict::of_repeats(&all));
                         let mut whole = whole.context("a cell was run no times")?;
                         let only_outcome = (request.repeat == 1 && !whole.reused).then_some(&*outcome);
+                        if judgement::in_doubt(&whole) {
+                            in_doubt.push((*at, whole, only_outcome.cloned()));
+                            return Ok(());
+                        }
                         self.save(run, request, &mut whole, only_outcome, true)?;
                         self.listener.hear(Event::Finished(&whole));
                         results[*at] = Some(whole);
@@ -138,7 +147,9 @@ impl Runner<'_> {
         if watched.is_err() || interrupt::requested() {
             self.scheduler.cancel(&handle);
         }
-        watched.and_then(|()| self.store.set_handle(run, None)).map(|()| results)
+        watched.and_then(|()| self.store.set_handle(run, None))?;
+        self.settle(run, requests, in_doubt, &mut results)?;
+        Ok(results)
     }
 
     /// Each part of a suite collects all of it, so a short one gains nothing from more GPUs.

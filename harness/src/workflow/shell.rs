@@ -30,12 +30,17 @@ pub fn open<T>(
     attend: impl FnOnce(Shell) -> Result<T>,
 ) -> Result<T> {
     let mut cell = StoredCell::find(&options.store, &options.cell)?;
+    let table = options.engine.virtual_gpus()?;
     let machine = cell.machine(options.engine, listener)?;
-    if let Some(reason) = machine.refuses(&cell.spec) {
-        bail!(
-            Hinted::new(reason)
-                .hint(format!("with --simulate {}, the shell opens with no device", cell.spec.gfx))
-        );
+    let virtual_gpu =
+        machine.refuses(&cell.spec).and(table).and_then(|table| table.virtual_gpu(&cell.spec.gfx));
+    let refusal =
+        if virtual_gpu.is_some() { machine.refuses_virtual(&cell.spec) } else { machine.refuses(&cell.spec) };
+    if let Some(reason) = refusal {
+        bail!(Hinted::new(reason).hint(format!(
+            "with --virtual, the shell has a virtual GPU; with --simulate {}, it opens with no device",
+            cell.spec.gfx
+        )));
     }
     let prepared = cell.prepare(&machine, listener)?;
     restore_credentials(&mut cell.spec, listener);
@@ -44,9 +49,15 @@ pub fn open<T>(
         cell.spec.env.entry("TERM".to_owned()).or_insert(std::env::var("TERM").ok());
         cell.spec.env.entry("PS1".to_owned()).or_insert(Some(prompt));
     }
-    let shell = Shell::open(&machine, &cell.spec, &prepared, &options.command, options.window, &|line| {
-        listener.note(line)
-    })?;
+    let shell = Shell::open(
+        &machine,
+        &cell.spec,
+        virtual_gpu,
+        &prepared,
+        &options.command,
+        options.window,
+        &|line| listener.note(line),
+    )?;
     if options.command.is_empty() {
         listener.note(format_args!("cell {}: {}", cell.spec.id, cell.spec.title()));
         listener.note(format_args!("to run its probe, type `probe`, which is: {}", shell.probe));

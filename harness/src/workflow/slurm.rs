@@ -59,6 +59,8 @@ impl EngineOptions {
         ];
         let flags = passed_on.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
         let warn = |problem: &str| listener.warn(problem);
-        Slurm::connect(self.slurm_site()?, flags.collect(), Arc::clone(secrets), &warn)
+        let mut slurm = Slurm::connect(self.slurm_site()?, flags.collect(), Arc::clone(secrets), &warn)?;
+        slurm.virtual_gpus = self.virtual_gpus()?;
+        Ok(slurm)
     }
 }

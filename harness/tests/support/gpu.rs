@@ -18,6 +18,12 @@ pub fn ensure_standin(image: &str) {
     Ran::of(Command::new(repository().join("scripts/standin-images")).arg(image)).exits(0);
 }
 
+/// Gives a command of the local engine conda-forge's HIP 6.3 and a linker. In Docker, use the image `gfxmatrix-hip6`.
+pub fn with_hip(command: &mut Command) -> &mut Command {
+    let folder = Ran::of(&mut Command::new(repository().join("scripts/hip-runtime"))).exits(0).stdout;
+    command.env("ROCM_PATH", folder.trim()).env("LD_LIBRARY_PATH", format!("{}/lib", folder.trim()))
+}
+
 pub fn apt_ensure(packages: &[&str]) {
     Ran::of(Command::new(repository().join("scripts/apt-ensure")).args(packages)).exits(0);
 }

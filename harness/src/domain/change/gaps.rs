@@ -28,6 +28,9 @@ pub fn unrun(cells: &[CellResult]) -> Option<String> {
         return Some(format!("not every cell could be run: {}", reason(error)));
     }
     let first = cells.first().filter(|_| !cells.iter().any(CellResult::says_something))?;
+    if let Some(unjudged) = cells.iter().find(|cell| cell.verdict == Verdict::Unjudged) {
+        return Some(format!("no cell could be judged: {}", reason(unjudged)));
+    }
     Some(format!("no cell could run: {}", reason(first)))
 }
 

@@ -71,6 +71,10 @@ pub enum Tag {
     OnCpu,
     /// Likewise, as `crash`.
     Crashes,
+    /// It happens before any kernel runs, so it counts on a virtual GPU too.
+    HostSide,
+    /// On a virtual GPU it says nothing.
+    NeedsRealGpu,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

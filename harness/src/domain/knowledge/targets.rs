@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::products::ProductIndex;
+use crate::domain::gpu::{Hardware, VirtualGpu, Wavefront};
 use crate::domain::names::Target;
 use crate::util::error::BadInput;
 
@@ -29,6 +30,9 @@ pub struct KnownTarget {
     /// Values of `HSA_OVERRIDE_GFX_VERSION` that people try, the likeliest first.
     pub overrides: Vec<String>,
     pub integrated: bool,
+    /// Such as `rdna3`.
+    pub generation: Option<String>,
+    pub hardware: Option<Hardware>,
 }
 
 #[derive(Clone, Debug)]
@@ -55,6 +59,8 @@ struct Entry {
     mach: Option<u32>,
     overrides: Vec<String>,
     integrated: Option<bool>,
+    generation: Option<String>,
+    hardware: Option<Hardware>,
 }
 
 impl Targets {
@@ -97,6 +103,8 @@ impl Targets {
             target.generic = entry.generic.map(|name| name.to_ascii_lowercase()).or(target.generic);
             target.mach = entry.mach.or(target.mach);
             target.integrated = entry.integrated.unwrap_or(target.integrated);
+            target.generation = entry.generation.map(|name| name.to_ascii_lowercase()).or(target.generation);
+            target.hardware = entry.hardware.or(target.hardware);
             self.targets.push(target);
         }
         self.targets.sort_by_key(|target| version_of(&target.name));
@@ -110,6 +118,33 @@ impl Targets {
 
     pub fn get(&self, name: impl AsRef<str>) -> Option<&KnownTarget> {
         self.targets.iter().find(|target| target.name.eq_ignore_ascii_case(name.as_ref()))
+    }
+
+    /// The targets that a word stands for: `all`, a generation, the start of one such as `rdna`, or a product.
+    pub fn named_by(&self, word: &str) -> Vec<&KnownTarget> {
+        let joined = word.to_ascii_lowercase().replace([' ', '-', '_'], "");
+        let is_of = |generation: &str| {
+            let without_number = generation.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+            [generation, without_number].contains(&&*joined)
+        };
+        let is_named =
+            |target: &&KnownTarget| joined == "all" || target.generation.as_deref().is_some_and(is_of);
+        let group: Vec<_> = self.targets.iter().filter(is_named).collect();
+        match self.products_in(word)[..] {
+            [(product, _)] if group.is_empty() => vec![product],
+            _ => group,
+        }
+    }
+
+    /// Null for a word such as `host`. A target that the table lacks gets a small GPU of its family.
+    pub fn virtual_gpu(&self, target: &Target) -> Option<VirtualGpu> {
+        let name = target.gfx()?;
+        let (major, ..) = version_of(name)?;
+        let known = self.get(name).cloned().unwrap_or_default();
+        let mut hardware = known.hardware.unwrap_or_default();
+        hardware.wavefront.get_or_insert(if major < 10 { Wavefront::Wide } else { Wavefront::Narrow });
+        let product = known.products.into_iter().next();
+        Some(VirtualGpu { target: target.clone(), product, integrated: known.integrated, hardware })
     }
 
     pub fn by_mach(&self, mach: u32) -> Option<&KnownTarget> {
@@ -254,6 +289,19 @@ mod tests {
         let amended = targets.get("gfx1031").unwrap();
         assert_eq!(amended.overrides, ["10.3.2", "10.3.0"]);
         assert_eq!(amended.mach, Some(0x37));
+    }
+
+    #[test]
+    fn a_word_names_a_generation_or_a_product() {
+        let targets = Targets::builtin();
+        let named =
+            |word| targets.named_by(word).iter().map(|one| &one.name[3..]).collect::<Vec<_>>().join(" ");
+        assert_eq!(named("RDNA 3"), "1100 1101 1102 1103");
+        assert_eq!(named("rdna3.5"), "1150 1151 1152 1153 1154");
+        assert_eq!(named("cdna"), "908 90a 940 941 942 950 1250");
+        assert_eq!([named("MI300X"), named("Radeon RX 6700 XT")], ["942", "1031"]);
+        assert_eq!(targets.named_by("all").len(), targets.all().len());
+        assert_eq!([named(""), named("rdna9"), named("MI300X or MI250")], ["", "", ""]);
     }
 
     #[test]

@@ -163,12 +163,16 @@ fn axis(
     let (mut values, mut labels, mut open) = (Vec::new(), HashSet::new(), false);
     // What an index or a host supplies may overlap what is written, and yields to it.
     let mut supplied = Vec::new();
+    // So may the targets of a generation or a product, which keep their place.
+    let mut of_groups = HashSet::new();
     for (position, item) in items.into_iter().enumerate() {
         let is_range = item.value.get_ref().get("range").is_some();
         let found = match known.and_then(|known| known_value(known, item)) {
             Some(value) => vec![value],
             None => values_of(name, kind, item, targets, context)?,
         };
+        let is_group = kind == AxisKind::Gfx
+            && item.text("a gfx target").is_ok_and(|word| Target::parse(&word).is_none());
         for mut value in found {
             if value.label == secrets::MASK {
                 value.label = format!("secret-{}", position + 1);
@@ -176,6 +180,13 @@ fn axis(
             if is_range || value.from_host {
                 open = true;
                 supplied.push(value);
+            } else if is_group {
+                if labels.insert(value.label.clone()) {
+                    of_groups.insert(value.label.clone());
+                    values.push(value);
+                }
+            } else if of_groups.remove(&value.label) {
+                continue;
             } else if labels.insert(value.label.clone()) {
                 values.push(value);
             } else {
@@ -263,18 +274,17 @@ fn image(node: Node, context: &Context) -> Parsed<Value> {
 fn gfx(node: Node, context: &Context) -> anyhow::Result<Vec<Value>> {
     let written = node.text("a gfx target")?.trim().to_ascii_lowercase();
 
-    let Some(target) = Target::parse(&written) else {
-        let hint = match context.targets.products_in(&written).first() {
-            Some((target, _)) => format!("that product is \"{}\"", target.name),
-            None => "write a target such as \"gfx1100\", \"host\" for whatever is installed, or \"cpu\""
-                .to_owned(),
-        };
-        return Err(node.error(&format!("`{written}` is not a gfx target")).hint(hint).into());
-    };
-    let from_host = target == Target::Installed;
+    let from_host = Target::parse(&written) == Some(Target::Installed);
     let mut targets = if from_host { context.lookup.host_targets()? } else { Vec::new() };
     if targets.is_empty() {
-        targets.push(target);
+        let of_word =
+            || context.targets.named_by(&written).iter().map(|known| known.name.as_str().into()).collect();
+        targets = Target::parse(&written).map_or_else(of_word, |target| vec![target]);
+    }
+    if targets.is_empty() {
+        let hint = "write a target such as \"gfx1100\", a product, a generation such as \"rdna3\", \"all\", \
+                    \"host\" for whatever is installed, or \"cpu\"";
+        return Err(node.error(&format!("`{written}` is not a gfx target")).hint(hint).into());
     }
     let value = |target: Target| {
         let label = target.to_string();

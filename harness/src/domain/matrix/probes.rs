@@ -11,9 +11,9 @@ use crate::domain::requirement::requirement_name;
 use crate::domain::spec::{Install, Probe, Program};
 use crate::domain::template::{OF_CELL, OF_ENVIRONMENT};
 
-pub const KEYS: [&str; 8] =
-    ["builtin", "script", "command", "args", "files", "options", "timeout", "needs-gpu"];
 pub const SUITE_KEYS: [&str; 6] = ["pytest", "runner", "junit", "suite-timeout", "reruns", "spread"];
+pub const KEYS: [&str; 9] =
+    ["builtin", "script", "command", "args", "files", "options", "timeout", "needs-gpu", "simulator"];
 pub const OPTION_KEYS: [&str; 2] = ["backend", "init-order"];
 const BUILTINS: [&str; 5] = ["genesis", "genesis-scene", "quadrants", "torch", "hip"];
 
@@ -85,6 +85,11 @@ fn probe(entry: &Entry, context: &Context, rules: &Rules) -> Parsed<Value> {
     probe.suite = super::suite::read(&table)?;
     probe.gpu_optional = table.get("needs-gpu").is_some() && !table.flag("needs-gpu")?;
     probe.measuring = metrics::of_probe(&table, rules)?;
+    if let Some(line) = table.get("simulator").filter(|node| !node.is_list()) {
+        let hint = "write a list such as [\"rocjitsu\", \"--config\", \"{{ gfx }}.json\", \"--\"]";
+        return Err(line.error("a simulator is a list of its program and arguments").hint(hint));
+    }
+    probe.simulator = table.each("simulator", argument)?;
     if let Some(options) = table.read("options", |node| node.table("`options`", &[&OPTION_KEYS]))? {
         read_options(&options, &mut probe)?;
     }

@@ -88,8 +88,11 @@ impl Axis {
         }
         let (version, range) = (text.parse::<Version>().ok(), as_range(text));
         let any_case = self.kind != AxisKind::Env || text.eq_ignore_ascii_case(crate::domain::model::UNSET);
+        let table = (self.kind == AxisKind::Gfx).then(crate::domain::knowledge::targets::Targets::builtin);
+        let group = table.as_ref().map_or(Vec::new(), |table| table.named_by(text));
         let named = |value: &Value| {
             (any_case && value.label.eq_ignore_ascii_case(text))
+                || group.iter().any(|target| target.name == value.label)
                 || (value.from_host && text.eq_ignore_ascii_case(Target::Installed.as_str()))
                 || value.version.as_ref().is_some_and(|own| {
                     Some(own) == version.as_ref() || range.as_ref().is_some_and(|range| range.contains(own))

@@ -23,11 +23,13 @@ pub enum Verdict {
     #[default]
     Skipped,
     Error,
+    /// It ran on a virtual GPU, and only a real one could tell whether it fails.
+    Unjudged,
 }
 
 impl Verdict {
     #[cfg(test)]
-    pub const ALL: [Verdict; 9] = [
+    pub const ALL: [Verdict; 10] = [
         Verdict::Pass,
         Verdict::Fail,
         Verdict::Crash,
@@ -37,6 +39,7 @@ impl Verdict {
         Verdict::Uninstallable,
         Verdict::Skipped,
         Verdict::Error,
+        Verdict::Unjudged,
     ];
 
     /// A result's signature, from that of the line that matters.
@@ -55,6 +58,7 @@ impl Verdict {
             Verdict::Uninstallable => "uninstallable",
             Verdict::Skipped => "skipped",
             Verdict::Error => "error",
+            Verdict::Unjudged => "unjudged",
         }
     }
 }
@@ -91,6 +95,9 @@ pub struct CellResult {
     pub error: Option<String>,
     /// Equal for the same fault across versions. Every failure has one.
     pub signature: Option<Signature>,
+    /// A failure on a virtual GPU that counts only by comparison with another cell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<Doubt>,
     /// The reason of the `[[expect]]` rule that foresaw this failure.
     pub expected: Option<String>,
     /// The reason of an `[[expect]]` rule that this cell no longer needs, since it passed.
@@ -170,6 +177,49 @@ impl CellResult {
     pub fn is_simulated(&self) -> bool {
         self.evidence == Some(Evidence::Simulated)
     }
+
+    /// Whether its GPU ran no kernel, so that none of its numbers means anything.
+    pub fn is_virtual(&self) -> bool {
+        self.gpus.iter().any(|gpu| gpu.is_virtual)
+    }
+}
+
+/// The failure as a real GPU's result would have it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Doubt {
+    pub verdict: Verdict,
+    pub kind: Option<Kind>,
+    pub error: Option<String>,
+    pub signature: Option<Signature>,
+    /// What showed that it counts, or that it does not. Null while that is open.
+    pub settled: Option<String>,
+}
+
+/// What a probe's processes did with their virtual GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct VirtualWork {
+    /// Launches of the program's own kernels.
+    pub kernels: u64,
+    /// Launches of those with which the runtime copies and fills memory.
+    pub runtime_kernels: u64,
+    pub code_object_count: u64,
+    /// The first few that were loaded, and the first for each other target and version.
+    pub code_objects: Vec<CodeObject>,
+    /// The calls that the driver refused and a real one serves.
+    pub unserved: Vec<String>,
+    /// The GPU's target, or its override's, if the runtime does not know it.
+    pub unknown_target: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CodeObject {
+    /// What it was compiled for, which may be a generic target.
+    pub target: String,
+    pub version: u32,
+    pub bytes: u64,
+    /// The first of its symbols that was looked up.
+    pub symbol: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -194,6 +244,8 @@ pub struct RuntimeFacts {
     /// The GPUs on which a process was seen to have a queue. A short-lived one can be missed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub queues: Vec<QueueOwner>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub virtual_work: Option<VirtualWork>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

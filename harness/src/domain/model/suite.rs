@@ -86,6 +86,21 @@ pub struct TestNote {
     /// The reason of the `[[expect]]` rule that foresaw this failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected: Option<String>,
+    /// Whether it is unjudged because its GPU was virtual.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_real_gpu: bool,
+    /// The failure that it has if a comparison with another cell lets that count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<Box<TestDoubt>>,
+    /// The comparison that did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settled: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TestDoubt {
+    pub verdict: TestVerdict,
+    pub note: TestNote,
 }
 
 /// A suite's ids, sorted. Most cells and nights share one list.

@@ -226,9 +226,9 @@ fn fill_target(cell: &mut CellSpec, matrix: &Matrix) {
         crate::domain::spec::Program::Command(words) => words.as_slice(),
         _ => &[],
     };
-    if command.iter().chain(&cell.probe.args).any(|word| word.contains("{{")) {
+    if command.iter().chain(&cell.probe.args).chain(&cell.probe.simulator).any(|word| word.contains("{{")) {
         let probe = std::sync::Arc::make_mut(&mut cell.probe);
-        texts.extend(&mut probe.args);
+        texts.extend(probe.args.iter_mut().chain(&mut probe.simulator));
         if let crate::domain::spec::Program::Command(words) = &mut probe.program {
             texts.extend(words);
         }

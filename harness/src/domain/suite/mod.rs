@@ -64,6 +64,9 @@ impl CellResult {
             runtime: self.runtime.clone(),
             ..Default::default()
         };
+        if self.is_virtual() && verdict == TestVerdict::Unjudged {
+            alone.verdict = Verdict::Unjudged;
+        }
         if self.verdict == Verdict::Fallback && verdict == TestVerdict::Pass {
             alone.verdict = Verdict::Skipped;
         }

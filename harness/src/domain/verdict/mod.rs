@@ -8,6 +8,7 @@ pub use again::{align_baseline, judge_again};
 use crate::domain::diagnosis::{Diagnosis, Rules, Tag, normalise};
 use crate::domain::fault::{self, Fault};
 use crate::domain::gpu::{self, Reality};
+use crate::domain::judgement::judge_on_virtual_gpu;
 use crate::domain::metrics;
 use crate::domain::model::{CellResult, DeviceUse, Evidence, Verdict};
 use crate::domain::names::Kind;
@@ -161,7 +162,7 @@ fn conclude(
     let fallback = output.fallback.clone().or_else(|| on_another_gpu(result, observation)).or(sign_of_cpu);
     if ended_well && fallback.is_none() {
         result.verdict = Verdict::Pass;
-        return;
+        return judge_on_virtual_gpu(result, cell, rules, "");
     }
     let log = log();
     let stage = output.stages.last().map_or(ONLY_STAGE, |stage| &stage.name);
@@ -198,6 +199,7 @@ fn conclude(
         diagnosis.signature = format!("{} in {stage}", diagnosis.error).into();
     }
     blame(result, verdict, diagnosis);
+    judge_on_virtual_gpu(result, cell, rules, &log);
 }
 
 fn gpu_used(result: &CellResult, cell: &CellSpec) -> Option<bool> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{ONLY_STAGE, blame, inconclusive, own_finding};
 use crate::domain::diagnosis::{Diagnosis, Rules, presentable};
 use crate::domain::fault::{self, Fault};
+use crate::domain::judgement::judge_tests_on_virtual_gpu;
 use crate::domain::model::{Alone, CellResult, Sheet, TestEnding, TestNote, TestVerdict, Tests, Verdict};
 use crate::domain::names::Kind;
 use crate::domain::outcome::{Ending, Observation};
@@ -44,12 +45,15 @@ pub(super) fn conclude(
         .or_else(|| result.error.clone().filter(|_| result.verdict != Verdict::Fallback))
         .unwrap_or_else(|| STOPPED_EARLY.to_owned());
     let judge = Judge { cell, ending, rules, run, is_off_its_gpu };
-    let tests = Tests::new(judge.sheet(&why_unrun), false);
+    let tests = Tests::new(judge_tests_on_virtual_gpu(result, cell, judge.sheet(&why_unrun), rules), false);
     // What merely points to the CPU decides only where something seemed to pass.
     let is_open =
         result.verdict == Verdict::Pass || (result.verdict == Verdict::Fallback && run.passed.is_empty());
     result.tests = Some(tests.clone());
-    if is_open {
+    if result.verdict == Verdict::Unjudged && tests.counts.keys().any(|verdict| verdict.is_bad()) {
+        (result.tests, result.doubt) = (Some(Tests { decide: true, ..tests }), None);
+        lead_with_worst(result);
+    } else if is_open {
         by_its_tests(result, cell, run, tests);
     }
 }
@@ -58,15 +62,19 @@ fn by_its_tests(result: &mut CellResult, cell: &CellSpec, run: &SuiteRun, tests:
     let first = |verdict| tests.sheet.iter().find(|test| test.verdict == verdict).and_then(|test| test.note);
     let only = cell.probe.suite.as_ref().and_then(|suite| suite.only.as_ref());
     let size = tests.sheet.verdicts().len();
+    let unjudged = tests.sheet.iter().filter(|test| test.verdict == TestVerdict::Unjudged);
+    let outage = unjudged.filter_map(|test| test.note).find(|note| !note.needs_real_gpu).cloned();
     let no_pass = if let Some(reason) = &run.unreadable {
         reason.clone()
     } else if tests.counts.keys().any(|verdict| verdict.is_bad()) {
         result.tests = Some(Tests { decide: true, ..tests });
         return lead_with_worst(result);
-    } else if let Some(outage) = first(TestVerdict::Unjudged) {
+    } else if let Some(outage) = outage {
         return inconclusive(result, Verdict::Error, &outage.error);
     } else if tests.count(TestVerdict::Pass) > 0 || (result.verdict == Verdict::Fallback && size > 0) {
         return;
+    } else if let Some(note) = first(TestVerdict::Unjudged) {
+        return inconclusive(result, Verdict::Unjudged, &note.error);
     } else if let Some(only) = only {
         let what = if size == 0 { "has no test" } else { "skips" };
         (result.stage, result.kind, result.signature) = (None, None, None);

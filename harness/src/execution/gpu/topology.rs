@@ -74,6 +74,7 @@ pub fn from_snapshot(sysfs: &Sysfs, simulated: bool) -> Discovery {
             partition: node.is_partition(sysfs, &nodes),
             virtual_function: node.is_virtual_function(sysfs).or(integrated.then_some(false)),
             simulated,
+            is_virtual: false,
         });
     }
 

@@ -1,7 +1,9 @@
-//! The Python files that the harness puts beside its cache: the workers and the built-in probes.
+//! The files that the harness puts beside its cache: the workers, the built-in probes and the driver of virtual GPUs.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::domain::spec::Probe;
 
@@ -11,8 +13,12 @@ macro_rules! embedded {
 
 pub const BOOTSTRAP: &str = include_str!("../../../../containers/worker/bootstrap.py");
 
+/// The driver of virtual GPUs, which `build.rs` compiles. The bootstrap decodes it.
+static DRIVER: LazyLock<String> =
+    LazyLock::new(|| BASE64_STANDARD.encode(include_bytes!(concat!(env!("OUT_DIR"), "/libstandin.so"))));
+
 pub static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
-    BTreeMap::from(embedded![
+    let mut files = BTreeMap::from(embedded![
         "plugin/gfxmatrix_pytest.py",
         "probes/probe_genesis.py",
         "probes/probe_hip.py",
@@ -47,8 +53,11 @@ pub static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
         "worker/uploads.py",
         "worker/uv_tool.py",
         "worker/wheel_build.py",
+        "worker/virtual_gpu.py",
         "worker/workspace.py",
-    ])
+    ]);
+    files.insert("driver/libstandin.so", &DRIVER);
+    files
 });
 
 /// Changes with any of the files, so that two versions of the harness can share a cache.

@@ -7,7 +7,8 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::workspace::Workspace;
-use crate::domain::model::{DeviceUse, Library, QueueOwner, RuntimeFacts};
+use crate::domain::knowledge::targets::Targets;
+use crate::domain::model::{CodeObject, DeviceUse, Library, QueueOwner, RuntimeFacts, VirtualWork};
 use crate::domain::outcome::{Ending, MetricFile};
 use crate::execution::runtime::{Chunk, Lines, Process};
 use crate::util::interrupt;
@@ -45,6 +46,8 @@ pub struct Task {
     pub scratch: String,
     /// Wait for another task, if this one ends well and leaves the container as it found it.
     pub stay: bool,
+    /// The GPU that the stand-in driver is to offer.
+    pub virtual_gpu: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,11 +84,48 @@ struct ReportedFacts {
     reported_gfx: Option<String>,
     lld: Option<Library>,
     queues: Vec<QueueOwner>,
+    virtual_work: Option<ReportedWork>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ReportedWork {
+    kernels: u64,
+    runtime_kernels: u64,
+    code_object_count: u64,
+    code_objects: Vec<ReportedCodeObject>,
+    unserved: Vec<String>,
+    unknown_target: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ReportedCodeObject {
+    /// From its ELF header.
+    flags: u32,
+    version: u32,
+    bytes: u64,
+    symbol: String,
+}
+
+impl From<ReportedWork> for VirtualWork {
+    fn from(sent: ReportedWork) -> VirtualWork {
+        let ReportedWork { kernels, runtime_kernels, code_object_count, unserved, unknown_target, .. } = sent;
+        let table = Targets::builtin();
+        let named = |ReportedCodeObject { flags, version, bytes, symbol }| {
+            let mach: u32 = flags & 0xff;
+            let known = table.by_mach(mach).map(|target| &*target.name).or(table.generic_by_mach(mach));
+            let target = known.map_or_else(|| format!("mach {mach:#x}"), String::from);
+            CodeObject { target, version, bytes, symbol }
+        };
+        let code_objects = sent.code_objects.into_iter().map(named).collect();
+        VirtualWork { kernels, runtime_kernels, code_object_count, code_objects, unserved, unknown_target }
+    }
 }
 
 impl From<ReportedEnding> for Ending {
     fn from(sent: ReportedEnding) -> Ending {
-        let ReportedFacts { device, libraries, duplicate_runtime, reported_gfx, lld, queues } = sent.runtime;
+        let ReportedFacts { device, libraries, duplicate_runtime, reported_gfx, lld, queues, virtual_work } =
+            sent.runtime;
+        let virtual_work = virtual_work.map(VirtualWork::from);
         Ending {
             exit_code: sent.exit_code,
             signal: sent.signal,
@@ -97,7 +137,15 @@ impl From<ReportedEnding> for Ending {
             processor: sent.processor,
             metric_files: sent.metric_files,
             seconds: sent.seconds,
-            runtime: RuntimeFacts { device, libraries, duplicate_runtime, reported_gfx, lld, queues },
+            runtime: RuntimeFacts {
+                device,
+                libraries,
+                duplicate_runtime,
+                reported_gfx,
+                lld,
+                queues,
+                virtual_work,
+            },
         }
     }
 }

@@ -99,7 +99,7 @@ impl JobBoard {
     pub fn add(&mut self, jobs: impl Iterator<Item = (Job, Vec<bool>)>) {
         let mut positions = HashMap::new();
         for (job, takers) in jobs {
-            let (environment, target) = (job.cell.environment.key(), job.cell.gfx.clone());
+            let (environment, target) = (job.cell.environment.key(), job.occupies().clone());
             let lock = job.locked.as_ref().map(|locked| Arc::as_ptr(locked) as usize);
             let key =
                 (environment.clone(), target.clone(), lock, takers.clone(), job.cell.is_timed(), job.round);

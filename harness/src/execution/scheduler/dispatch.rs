@@ -6,11 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
-use super::Event;
 use super::board::Presence;
 use super::worker::Worker;
+use super::{Event, Grant, Job};
 use crate::domain::names::Target;
-use crate::domain::spec::CellSpec;
 use crate::util::error::catch_panic;
 use crate::util::interrupt;
 
@@ -34,10 +33,10 @@ impl Load {
     }
 
     /// Installs and CPU cells take every core that they can, so they never run beside a timed cell.
-    fn has_room_for(&self, cell: &CellSpec) -> bool {
+    fn has_room_for(&self, job: &Job) -> bool {
         let [preparers, cpu_cells, timed_cells] =
             [&self.preparers, &self.cpu_cells, &self.timed_cells].map(|count| count.load(SeqCst));
-        match (cell.is_timed(), cell.wants_gpu()) {
+        match (job.cell.is_timed(), job.occupies().is_gpu()) {
             (true, true) => preparers + cpu_cells == 0,
             (true, false) => self.is_idle(),
             (false, true) => timed_cells == 0 || cpu_cells == 0,
@@ -142,8 +141,8 @@ fn start_cells<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load)
             busy_targets.push(Target::Cpu);
         }
         let Some((group, offered)) = worker.board().offer(worker.at, &busy_targets) else { return };
-        if !load.has_room_for(&offered.cell) {
-            busy_targets.push(offered.cell.gfx.clone());
+        if !load.has_room_for(&offered) {
+            busy_targets.push(offered.occupies().clone());
             continue;
         }
         let is_ahead = load.cpu_cells.load(SeqCst) >= machine.cpu_cells();
@@ -152,7 +151,10 @@ fn start_cells<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load)
             continue;
         }
         // With the board unlocked, since a remote host may be slow to answer.
-        let grant = match machine.gpus.try_grant(&offered.cell) {
+        let cpu = usize::from(!offered.occupies().is_gpu());
+        let granted =
+            if cpu == 1 { Ok(Some(Grant::default())) } else { machine.gpus.try_grant(&offered.cell) };
+        let grant = match granted {
             Ok(Some(grant)) => grant,
             Ok(None) => {
                 busy_targets.push(offered.cell.gfx.clone());
@@ -161,7 +163,6 @@ fn start_cells<'a>(scope: &'a Scope<'a, '_>, worker: &'a Worker, load: &'a Load)
             Err(error) => return worker.give_up(group, &error),
         };
         let Some(assignment) = worker.board().accept(group, worker.at, &offered) else { continue };
-        let cpu = usize::from(!offered.cell.wants_gpu());
         let timed = usize::from(offered.cell.is_timed());
         load.timed_cells.fetch_add(timed, SeqCst);
         load.cells.fetch_add(1, SeqCst);

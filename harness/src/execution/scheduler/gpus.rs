@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::health::Health;
-use crate::domain::gpu::{self, Gpu};
+use crate::domain::gpu::{self, Gpu, VirtualGpu};
 use crate::domain::names::Target;
 use crate::domain::spec::CellSpec;
 use crate::execution::gpu::lease::Leases;
@@ -39,7 +39,16 @@ pub struct Gpus {
 pub struct Grant {
     /// The first is the one of the cell's target.
     pub gpus: Vec<Gpu>,
+    /// Instead of those.
+    pub virtual_gpu: Option<VirtualGpu>,
     _lease: Option<Box<dyn Send + Sync>>,
+}
+
+impl Grant {
+    /// It takes no lease and passes no device.
+    pub fn of_virtual(virtual_gpu: Option<VirtualGpu>) -> Grant {
+        Grant { virtual_gpu, ..Default::default() }
+    }
 }
 
 impl Gpus {
@@ -147,7 +156,7 @@ impl Gpus {
             let slots = if cell.is_timed() { 1 } else { self.cells_per_gpu };
             let lease = self.try_lease(&minors, slots).context("cannot lease a GPU")?;
             if lease.is_some() {
-                return Ok(Some(Grant { gpus, _lease: lease }));
+                return Ok(Some(Grant { gpus, virtual_gpu: None, _lease: lease }));
             }
         }
         Ok(None)
@@ -190,7 +199,12 @@ impl Gpus {
         let may_see_all = self.found.gpus.is_empty() || (cell.wants_gpu() && cell.container.all_gpus);
         let sees_no_other =
             capabilities.isolates_devices && (!self.passes_all || grant.gpus.is_empty() || may_see_all);
-        if self.root.is_none() || sees_no_other || (may_see_all && !self.is_share) {
+        // The stand-in driver shows a process no other GPU.
+        if self.root.is_none()
+            || grant.virtual_gpu.is_some()
+            || sees_no_other
+            || (may_see_all && !self.is_share)
+        {
             return;
         }
         // In a container the granted GPU is number 0, and the cell's own filter counts from there.

@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::gpus::Grant;
 use super::{Machine, probe};
+use crate::domain::gpu::VirtualGpu;
 use crate::domain::spec::CellSpec;
 use crate::execution::install::{Prepared, tools};
 pub use crate::execution::protocol::cell_shell::Window;
@@ -36,12 +37,16 @@ impl Shell {
     pub fn open(
         machine: &Machine,
         cell: &CellSpec,
+        virtual_gpu: Option<VirtualGpu>,
         prepared: &Prepared,
         command: &[String],
         window: Option<Window>,
         say: &dyn Fn(&str),
     ) -> Result<Shell> {
-        let grant = wait_for_gpu(machine, cell, say)?;
+        let grant = match virtual_gpu {
+            Some(_) => Grant::of_virtual(virtual_gpu),
+            None => wait_for_gpu(machine, cell, say)?,
+        };
         let mut task = probe::task(machine, cell, prepared, &grant)?;
         let probe = crate::util::shell_words::join(task.argv.iter().map(String::as_str));
         task.argv = command.to_vec();

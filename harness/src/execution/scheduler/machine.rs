@@ -53,6 +53,18 @@ impl Machine {
         if cell.wants_gpu() && self.gpus.of_target(&cell.gfx).next().is_none() {
             return Some(self.gpus.why_lacking(&cell.gfx));
         }
+        self.lacks_system_for(cell)
+    }
+
+    /// The same, for a cell that is to get a virtual GPU.
+    pub fn refuses_virtual(&self, cell: &CellSpec) -> Option<String> {
+        let (own, of_driver) = (&self.provisioner(cell).runtime.system().arch, std::env::consts::ARCH);
+        let is_foreign = own != of_driver && cell.probe.simulator.is_empty();
+        let foreign = || format!("this gfxmatrix has virtual GPUs for {of_driver}, and the host is {own}");
+        is_foreign.then(foreign).or_else(|| self.lacks_system_for(cell))
+    }
+
+    fn lacks_system_for(&self, cell: &CellSpec) -> Option<String> {
         let has_host_system = self.provisioner(cell).runtime.capabilities().runs_on_host_system;
         (!has_host_system && cell.environment.image == ImageSpec::Host)
             .then(|| "a remote engine cannot run a cell on its host's own system".to_owned())

@@ -38,7 +38,9 @@ pub use pool::Pool;
 pub use workspace::{artifacts_of, share_artifacts};
 
 use crate::domain::diagnosis::Rules;
+use crate::domain::gpu::VirtualGpu;
 use crate::domain::model::{Environment, Host};
+use crate::domain::names::Target;
 use crate::domain::outcome::Outcome;
 use crate::domain::spec::CellSpec;
 
@@ -90,9 +92,18 @@ pub struct Job {
     pub may_spread: bool,
     #[serde(skip)]
     pub part: suite::Part,
+    /// Takes the place of the cell's GPU. A scheduler sets it where it has no real one.
+    #[serde(default)]
+    pub virtual_gpu: Option<VirtualGpu>,
 }
 
 impl Job {
+    /// What it takes up on its host. A virtual GPU needs only a core.
+    fn occupies(&self) -> &Target {
+        static CPU: Target = Target::Cpu;
+        if self.virtual_gpu.is_some() { &CPU } else { &self.cell.gfx }
+    }
+
     fn debug_log(&self) -> Option<PathBuf> {
         self.backtrace.then(|| debug_log_beside(&self.log.to_string_lossy()).into())
     }

@@ -12,9 +12,12 @@ use anyhow::{Context, Result};
 use super::board::{JobBoard, MachineState};
 use super::worker::{Shared, Worker};
 use super::{Event, Handle, Job, Machine, Scheduler, dispatch, placements};
+use crate::domain::gpu::VirtualGpu;
+use crate::domain::knowledge::targets::Targets;
 use crate::domain::model::Host;
 use crate::domain::names::Target;
 use crate::domain::outcome::{End, Outcome};
+use crate::domain::spec::CellSpec;
 use crate::util::interrupt;
 use crate::util::memo::locked;
 use crate::util::unique::unique_id;
@@ -25,6 +28,8 @@ pub struct Pool {
     pub unknown_hosts: Vec<String>,
     /// How long cells wait for a host that has gone down, if no other can run them.
     pub wait_for_hosts: Duration,
+    /// With `--virtual`, the table from which the GPUs that no machine has are made.
+    pub virtual_gpus: Option<Targets>,
     /// For each machine, how many outages it has been reset after.
     recovered: Vec<AtomicU64>,
     batches: Mutex<HashMap<String, Vec<Job>>>,
@@ -37,6 +42,7 @@ impl Pool {
             machines,
             unknown_hosts: Vec::new(),
             wait_for_hosts: Duration::from_secs(120),
+            virtual_gpus: None,
             batches: Mutex::default(),
         }
     }
@@ -52,10 +58,20 @@ impl Pool {
         MachineState { name, slots, environments, reuses_containers, ..Default::default() }
     }
 
+    /// Null where the cell has a real GPU, or may have one on a host that did not answer.
+    pub fn virtual_gpu_for(&self, cell: &CellSpec) -> Option<VirtualGpu> {
+        let has_none = self.machines.iter().all(|machine| machine.refuses(cell).is_some());
+        self.virtual_gpus
+            .as_ref()
+            .filter(|_| has_none && self.unknown_hosts.is_empty())?
+            .virtual_gpu(&cell.gfx)
+    }
+
     /// Whether each machine can take the job; or how it ends, if none can.
     fn takers(&self, job: &Job) -> Result<Vec<bool>, End> {
+        let refuses = if job.virtual_gpu.is_some() { Machine::refuses_virtual } else { Machine::refuses };
         let refusals: Vec<Option<String>> =
-            self.machines.iter().map(|machine| machine.refuses(&job.cell)).collect();
+            self.machines.iter().map(|machine| refuses(machine, &job.cell)).collect();
         if refusals.contains(&None) {
             let takers = refusals.iter().map(Option::is_none).collect();
             return job.cell.impossible.clone().map_or(Ok(takers), |reason| Err(End::Skipped(reason)));
@@ -93,7 +109,9 @@ impl Scheduler for Pool {
         let mut board =
             JobBoard::new(self.machines.iter().map(|machine| self.initial_state(machine)).collect());
         let mut refused = Vec::new();
-        board.add(jobs.into_iter().filter_map(|job| {
+        board.add(jobs.into_iter().filter_map(|mut job| {
+            job.virtual_gpu = job.virtual_gpu.take().or_else(|| self.virtual_gpu_for(&job.cell));
+            job.may_spread &= job.virtual_gpu.is_none();
             let takers = self.takers(&job).map_err(|end| refused.push((job.number, end))).ok()?;
             Some((job, takers))
         }));

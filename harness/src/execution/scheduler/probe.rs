@@ -20,7 +20,12 @@ use crate::execution::runtime::{Base, Devices, Launch, Process, Role, Runtime};
 use crate::util::digest::digest;
 
 /// Two attempts with equal inputs differ only by chance.
-pub fn inputs(cell: &CellSpec, prepared: &Prepared, host: &Host) -> String {
+pub fn inputs(job: &Job, prepared: &Prepared, host: &Host) -> String {
+    let of_cell = inputs_of_cell(&job.cell, prepared, host);
+    job.virtual_gpu.as_ref().map_or(of_cell.clone(), |gpu| digest(&(of_cell, gpu), 24))
+}
+
+fn inputs_of_cell(cell: &CellSpec, prepared: &Prepared, host: &Host) -> String {
     let mut env: BTreeMap<_, _> = prepared.environment.variables_with(&cell.env);
     env.retain(|name, value| value.is_some() || prepared.base.env.contains_key(name));
     let environment = (&prepared.key, &prepared.base.env, &*tools::VERSION);
@@ -72,9 +77,10 @@ pub fn start(machine: &Machine, cell: &CellSpec, prepared: &Prepared, grant: &Gr
 
 /// Whether the supervisor can tell all that the cell may leave in its container. With any `[container]`
 /// setting, the cell may reach more than it checks, or count on every byte of a limit.
-pub fn may_share_container(machine: &Machine, cell: &CellSpec) -> bool {
+pub fn may_share_container(machine: &Machine, job: &Job) -> bool {
+    let cell = &job.cell;
     machine.provisioner(cell).runtime.capabilities().reuses_containers
-        && !cell.wants_gpu()
+        && !job.occupies().is_gpu()
         && cell.container == Container::default()
 }
 
@@ -173,8 +179,11 @@ pub(super) fn task(machine: &Machine, cell: &CellSpec, prepared: &Prepared, gran
     let capabilities = machine.provisioner(cell).runtime.capabilities();
     machine.gpus.confine(cell, grant, capabilities, &mut env);
     let python_folder = prepared.python.rsplit_once('/').map(|(folder, _)| folder.to_owned());
+    let simulator = cell.probe.simulator.iter().filter(|_| grant.virtual_gpu.is_some()).map(fill);
+    let virtual_gpu = grant.virtual_gpu.as_ref().filter(|gpu| gpu.given_to(cell).is_virtual);
     Ok(Task {
-        argv: command(machine, cell, prepared)?,
+        argv: simulator.chain(command(machine, cell, prepared)?).collect(),
+        virtual_gpu: virtual_gpu.map(gpu::VirtualGpu::description),
         env,
         files: cell.probe.files.clone(),
         workspace: super::workspace::of_cell(machine, cell, prepared)?,

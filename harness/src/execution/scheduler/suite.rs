@@ -41,9 +41,9 @@ pub fn order(machine: &Machine, job: &Job, grant: &Grant) -> Option<Order> {
     let only = suite.only.clone();
     let reruns = match &suite.results {
         Results::Junit(file) => return Some(Order { junit: Some(file.clone()), only, ..Default::default() }),
-        // A search repeats its own steps.
+        // A search repeats its own steps, and on a virtual GPU most failures are only wrong numbers.
         Results::Pytest { reruns, .. } => {
-            if only.is_some() {
+            if only.is_some() || grant.virtual_gpu.is_some() {
                 0
             } else {
                 *reruns
@@ -62,7 +62,12 @@ pub fn order(machine: &Machine, job: &Job, grant: &Grant) -> Option<Order> {
         part: (job.part.number, job.part.others + 1),
         devices: nodes.map(|(on_host, inside)| if is_isolated { inside } else { on_host }).collect(),
         recovery_seconds: recovery_time(&|_| {}).as_secs_f64(),
-        harm: job.rules.patterns_tagged(Tag::HarmsGpu).into_iter().filter(|_| cell.wants_gpu()).collect(),
+        harm: job
+            .rules
+            .patterns_tagged(Tag::HarmsGpu)
+            .into_iter()
+            .filter(|_| !grant.gpus.is_empty())
+            .collect(),
         forward,
     })
 }

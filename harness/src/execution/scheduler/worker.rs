@@ -92,7 +92,10 @@ impl<'a> Worker<'a> {
 
     fn outcome(&self, job: &Job, end: End) -> Outcome {
         let host = self.machine.host_of(self.machine.provisioner(&job.cell));
-        let gpus: Vec<Gpu> = self.machine.gpus.of_target(&job.cell.gfx).take(1).cloned().collect();
+        let gpus: Vec<Gpu> = match &job.virtual_gpu {
+            Some(gpu) => vec![gpu.given_to(&job.cell)],
+            None => self.machine.gpus.of_target(&job.cell.gfx).take(1).cloned().collect(),
+        };
         Outcome { host: Some(Arc::new(host)), gpus, ..Outcome::bare(end, jiff::Timestamp::now()) }
     }
 
@@ -161,7 +164,7 @@ impl<'a> Worker<'a> {
         match provisioner.prepare(&job.cell.environment, job.locked.as_deref(), &say) {
             Ok(Ok(prepared)) => {
                 let host = self.machine.host_of(provisioner);
-                let inputs = |job: &Job| probe::inputs(&job.cell, &prepared, &host);
+                let inputs = |job: &Job| probe::inputs(job, &prepared, &host);
                 let is_known =
                     |job: &Job| !job.known_inputs.is_empty() && job.known_inputs.contains(&inputs(job));
                 let unchanged = self.board().take_jobs(group, is_known);
@@ -278,18 +281,21 @@ impl<'a> Worker<'a> {
         &'s self,
         scope: &'s Scope<'s, '_>,
         &Assignment { group, ref job, ref prepared }: &Assignment,
-        grant: Grant,
+        mut grant: Grant,
         inherited: Option<Process>,
     ) -> Attempt {
         let mut outcome = self.outcome(job, End::Unchanged);
-        outcome.gpus.clone_from(&grant.gpus);
+        grant.virtual_gpu.clone_from(&job.virtual_gpu);
+        if grant.virtual_gpu.is_none() {
+            outcome.gpus.clone_from(&grant.gpus);
+        }
         // Before the probe, since a file of the host may be edited while it runs.
-        outcome.inputs = outcome.host.as_ref().map(|host| probe::inputs(&job.cell, prepared, host));
+        outcome.inputs = outcome.host.as_ref().map(|host| probe::inputs(job, prepared, host));
         let (mut during_probe, mut kept) = (false, None);
         let say = |step: &str| self.emit(Event::Working(self.machine.secrets.redact(step)));
         let process = inherited.map_or_else(|| self.checked_supervisor(job, prepared, &grant, &say), Ok);
         let observed = process.and_then(|process| {
-            self.slots.during(!job.cell.wants_gpu(), || {
+            self.slots.during(!job.occupies().is_gpu(), || {
                 anyhow::ensure!(!interrupt::stopping(), "interrupted");
                 anyhow::ensure!(!self.had_outage(), "the host was lost");
                 (outcome.started, during_probe) = (Timestamp::now(), true);
@@ -297,8 +303,7 @@ impl<'a> Worker<'a> {
                 if !job.cell.is_timed() {
                     self.start_spare(scope, job, &grant);
                 }
-                let stay =
-                    probe::may_share_container(self.machine, &job.cell) && self.board().has_waiting(group);
+                let stay = probe::may_share_container(self.machine, job) && self.board().has_waiting(group);
                 let rivals = || self.board().unfinished(&job.cell.gfx);
                 let ran = Spread::new(self.machine, (job, prepared, &grant), rivals, &self.events, &say)
                     .run(|part| probe::run_and_keep(self.machine, part, prepared, &grant, process, stay));

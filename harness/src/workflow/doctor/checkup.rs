@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{check_gpus_alone, check_machine, check_matrix, disk, indexes};
+use super::{check_gpus_alone, check_machine, check_matrix, disk, indexes, virtual_gpus};
+use crate::domain::names::Target;
 use crate::domain::plan;
 use crate::domain::spec::CellSpec;
 use crate::execution::config;
@@ -51,8 +52,15 @@ pub fn check_all(
             let mend = "start that host's engine, and see that it has an image with Python";
             checks.extend(pool.unknown_hosts.iter().map(|problem| Check::failed("engine", problem, mend)));
             let machines = &pool.machines;
-            checks.extend(machines.iter().flat_map(|machine| check_machine(machine, &cells)));
-            checks.extend((!cells.is_empty()).then(|| check_matrix(machines, &cells)));
+            // A cell with a virtual GPU asks no more of its host than one on the CPU.
+            let mut placed = cells.clone();
+            for cell in placed.iter_mut().filter(|cell| pool.virtual_gpu_for(cell).is_some()) {
+                cell.gfx = Target::Cpu;
+            }
+            checks.extend(machines.iter().flat_map(|machine| check_machine(machine, &placed)));
+            checks.extend((!cells.is_empty()).then(|| check_matrix(machines, &placed)));
+            checks
+                .extend(pool.virtual_gpus.iter().flat_map(|table| virtual_gpus::check(&pool, table, &cells)));
         }
         Err(error) if error.is::<BadInput>() => return Err(error),
         Err(error) => {

@@ -50,7 +50,11 @@ pub fn check(gpus: &Gpus, kernel: &str) -> Vec<Check> {
         ));
     } else if found.gpus.is_empty() {
         let mend = "see that `lspci -d 1002:` lists the GPU, and that `dmesg | grep -i kfd` shows it added";
-        checks.push(warning("devices", "no AMD GPU, so only cells on the CPU can run", mend));
+        checks.push(warning(
+            "devices",
+            "no AMD GPU, so only cells on the CPU can run, and with --virtual those on virtual GPUs",
+            mend,
+        ));
     }
     checks.push(match (&found.driver, found.kfd_group) {
         (Some(version), Some(_)) => Check::ok("driver", format!("amdgpu {version} on Linux {kernel}")),

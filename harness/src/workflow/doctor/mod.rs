@@ -4,6 +4,7 @@ mod checkup;
 mod disk;
 mod gpus;
 mod indexes;
+mod virtual_gpus;
 
 use std::collections::BTreeMap;
 
@@ -63,7 +64,7 @@ fn check_matrix(machines: &[Machine], cells: &[CellSpec]) -> Check {
         reasons.map(|reasons| reasons.join("; ")).or(cell.impossible.clone())
     };
     let reasons: Vec<String> = cells.iter().filter_map(refusal).collect();
-    let mend = "run it on a host that has the GPU, or change the `gfx` axis";
+    let mend = "run it on a host that has the GPU, add --virtual, or change the `gfx` axis";
     match reasons.first() {
         None => Check::ok("matrix", "each cell has a host"),
         Some(first) if reasons.len() == cells.len() => {

@@ -6,7 +6,7 @@ use super::vet::name_of;
 use crate::domain::change::gaps::{MISSING_SHARD, missing_shards};
 use crate::domain::model::{AxisInfo, CellResult, Evidence, RunInfo, RunRecord, Shard, Verdict};
 use crate::domain::names::CellId;
-use crate::domain::verdict;
+use crate::domain::{judgement, verdict};
 use crate::util::digest::digest;
 
 /// The first record gives the order of axes and values, and the exclusions. The id and start are left as its own.
@@ -32,17 +32,18 @@ pub fn join(records: Vec<RunRecord>) -> RunRecord {
 fn worth_keeping(mut results: Vec<CellResult>) -> Vec<CellResult> {
     results.sort_by_key(|result| result.started);
     let (conclusive, mut rest): (Vec<_>, Vec<_>) =
-        results.into_iter().partition(|result| result.says_something());
+        results.into_iter().partition(|result| result.says_something() || judgement::was_overruled(result));
     let mut by_setting: BTreeMap<_, Vec<CellResult>> = BTreeMap::new();
     for result in conclusive {
         let setting = (result.host.clone(), result.environment.clone(), result.evidence);
         by_setting.entry(setting).or_default().push(result);
     }
     let mut kept: Vec<CellResult> = by_setting.into_values().filter_map(of_one_setting).collect();
+    judgement::overrule(&mut kept);
 
     // A simulation is no answer for a real GPU whose host failed.
     let answers = |result: &CellResult, open: &CellResult| {
-        open.verdict == Verdict::Skipped
+        matches!(open.verdict, Verdict::Skipped | Verdict::Unjudged)
             || result.evidence == Some(Evidence::Measured)
             || result.host == open.host
     };

@@ -38,7 +38,11 @@ impl Requirement {
     }
 
     fn is_met_by(&self, cell: &CellResult) -> bool {
-        cell.verdict.probe_ran() && cell.axes.get(&self.axis).is_some_and(|label| self.labels.contains(label))
+        // A virtual GPU must not hide that a required real one has gone.
+        let is_stand_in = self.axis.as_str() == "gfx" && cell.is_virtual();
+        cell.verdict.probe_ran()
+            && !is_stand_in
+            && cell.axes.get(&self.axis).is_some_and(|label| self.labels.contains(label))
     }
 }
 

@@ -81,6 +81,7 @@ impl Nightly<'_> {
             default_image: None,
             pull: Pull::Never,
             simulate: Vec::new(),
+            use_virtual: false,
             cells_per_gpu: 1,
             is_inside_job: false,
         };

@@ -21,7 +21,7 @@ pub fn with_keys(jobs: Vec<Job>) -> Vec<(String, Job)> {
 pub fn pack<'a>(jobs: impl Iterator<Item = (&'a String, &'a Job)>, size: usize) -> Vec<Vec<String>> {
     // Jobs that take turns share their node, since that is what they are compared on.
     let company = |job: &Job| if job.round > 0 { String::new() } else { job.cell.environment.key() };
-    let mut jobs: Vec<_> = jobs.map(|(key, job)| (&job.cell.gfx, company(job), job.number, key)).collect();
+    let mut jobs: Vec<_> = jobs.map(|(key, job)| (job.occupies(), company(job), job.number, key)).collect();
     jobs.sort_unstable();
     let mut batches: Vec<Vec<String>> = Vec::new();
     for of_target in jobs.chunk_by(|a, b| a.0 == b.0) {

@@ -27,6 +27,7 @@ use self::commands::Cluster;
 use self::spool::Spool;
 use super::{Event, Handle, Job, Scheduler};
 use crate::domain::gpu::Gpu;
+use crate::domain::knowledge::targets::Targets;
 use crate::domain::model::Host;
 use crate::util::memo::locked;
 use crate::util::secrets::Secrets;
@@ -42,6 +43,8 @@ pub struct Slurm {
     /// What a node runs, less the spool and the batch.
     node_command: Vec<String>,
     secrets: Arc<Secrets>,
+    /// With `--virtual`, the table from which the GPUs that the site lacks are made.
+    pub virtual_gpus: Option<Targets>,
     unwatched: Mutex<HashMap<String, Vec<Job>>>,
 }
 
@@ -57,10 +60,13 @@ impl Slurm {
         let start = [program.to_string_lossy().into_owned(), node::SUBCOMMAND.to_owned()];
         let node_command = start.into_iter().chain(site.runtime_flags()).chain(flags).collect();
         let cluster = Cluster::ask(site.max_wait, warn)?;
-        Ok(Slurm { cluster, site, node_command, secrets, unwatched: Mutex::default() })
+        Ok(Slurm { cluster, site, node_command, secrets, virtual_gpus: None, unwatched: Mutex::default() })
     }
 
-    fn keep(&self, spool: &Spool, jobs: Vec<Job>) -> Handle {
+    fn keep(&self, spool: &Spool, mut jobs: Vec<Job>) -> Handle {
+        for job in jobs.iter_mut().filter(|job| self.site.lacks(job.occupies()).is_some()) {
+            job.virtual_gpu = self.virtual_gpus.as_ref().and_then(|table| table.virtual_gpu(&job.cell.gfx));
+        }
         let name = spool.dir().to_string_lossy().into_owned();
         locked(&self.unwatched).insert(name.clone(), jobs);
         Handle(name)

@@ -123,7 +123,7 @@ impl Watch<'_> {
     /// Takes over what an earlier harness left, and batches the rest.
     fn begin(&mut self) -> Result<()> {
         let why_not =
-            |job: &Job| self.slurm.site.lacks(&job.cell.gfx).or_else(|| job.cell.impossible.clone());
+            |job: &Job| self.slurm.site.lacks(job.occupies()).or_else(|| job.cell.impossible.clone());
         let skipped: Vec<_> =
             self.open.iter().filter_map(|(key, job)| Some((key.clone(), why_not(job)?))).collect();
         for (key, reason) in skipped {
@@ -169,10 +169,10 @@ impl Watch<'_> {
         let mut by_target: BTreeMap<Target, VecDeque<Vec<String>>> = BTreeMap::new();
         for mut keys in std::mem::take(&mut self.unsent) {
             let Some(job) = keys.iter().find_map(|key| self.open.get(key)) else { continue };
-            if room > 0 && self.may_submit(&job.cell.gfx) {
+            if room > 0 && self.may_submit(job.occupies()) {
                 room -= 1;
                 keys.retain(|key| self.open.contains_key(key));
-                by_target.entry(job.cell.gfx.clone()).or_default().push_back(keys);
+                by_target.entry(job.occupies().clone()).or_default().push_back(keys);
             } else {
                 self.unsent.push_back(keys);
             }
@@ -300,7 +300,7 @@ impl Watch<'_> {
                 if let Some(job) =
                     batch.iter().flat_map(|batch| &batch.keys).find_map(|key| self.open.get(key))
                 {
-                    self.unfit_nodes.entry(job.cell.gfx.clone()).or_default().insert(node);
+                    self.unfit_nodes.entry(job.occupies().clone()).or_default().insert(node);
                 }
                 Ok(())
             }
