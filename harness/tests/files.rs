@@ -110,6 +110,26 @@ fn only_a_real_edit_runs_a_cell_again_and_artifacts_outlive_their_run() {
 }
 
 #[test]
+fn the_first_digits_of_an_id_open_a_cell_whose_artifacts_are_only_linked() {
+    let project = project();
+    project.run_matrix("local", "").exits(0);
+    let (id, browser) =
+        (check(&project, "out")["id"].as_str().unwrap().to_owned(), crate::chromium::Browser::start());
+    browser.open(&format!(
+        "file://{}#cell={}",
+        project.path("out/index.html").display(),
+        id[..4].to_uppercase()
+    ));
+    browser.wait_for(".artifacts");
+    assert_eq!(browser.texts("#cell-title"), [format!("Cell {id}")]);
+    assert_eq!(browser.texts(".artifacts a"), ["out/deep/frame_1.png", "out/empty.txt", "out/page.html.txt"]);
+    assert!(browser.requests().iter().all(|url| !url.contains("artifacts/")));
+    browser
+        .visit(browser.eval("document.querySelector('.artifacts li:last-child a').href").as_str().unwrap());
+    assert_eq!(browser.eval("document.body.innerText"), "<script>alert(1)</script>***");
+}
+
+#[test]
 fn a_strangers_artifact_cannot_leave_its_folder_or_become_a_page() {
     let project = Project::new();
     project.write("m.toml", "[probes.p]\ncommand = ['true']").run_matrix("local", "").exits(0);

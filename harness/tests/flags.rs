@@ -108,3 +108,14 @@ fn an_apt_packages_versions_are_ordered_and_only_the_one_that_is_there_runs() {
     let installed = &results.environment(results.cell("dpkg=latest"))["apt_versions"];
     assert!(installed["dpkg"] == own && installed["sed"].is_string(), "{installed}");
 }
+
+#[test]
+#[ignore = "heavy: makes an image with apt"]
+fn in_an_image_an_apt_version_is_installed_or_refused() {
+    let project = Project::new();
+    project.write("m.toml", "[axes.apt]\nhello = ['2.10-3', '0.1']\n[probes.p]\ncommand = ['hello']");
+    project.run_matrix("docker", "").exits(1);
+    let results = project.results();
+    assert_eq!(results.verdicts(), ["uninstallable", "pass"]);
+    assert_eq!(results.environment(results.cell("hello=2.10-3"))["apt_versions"]["hello"], "2.10-3");
+}

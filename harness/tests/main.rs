@@ -3,6 +3,9 @@
 mod apt_ensure;
 mod bisect;
 mod blame_side;
+#[allow(dead_code)]
+#[path = "browser/chromium.rs"]
+mod chromium;
 mod completions;
 mod containers;
 mod counting;

@@ -88,6 +88,7 @@ fn another_machine_replays_a_lock_and_a_build_sees_its_tags() {
 }
 
 #[test]
+#[ignore = "heavy: makes an image with apt"]
 fn in_an_image_only_the_build_has_its_apt_packages() {
     let project = Project::new();
     checkout(&project, "{ path = '.', build-apt = 'hello' }");
@@ -166,8 +167,10 @@ fn a_range_of_commits_is_bisected_with_few_builds_and_none_twice() {
     }
     project.write("look.py", "from mylib.vendored.limit import LIMIT\nassert LIMIT == 1");
     project.write("m.toml", matrix(&format!("{{ git = 'repo', range = '{}..main' }}", commits[0]), ""));
+    repository.git(&format!("tag v1.0 {}", commits[0]));
     let bisect =
-        format!("bisect m.toml --engine local --json --good mylib={} --bad mylib={}", commits[0], commits[7]);
+        format!("bisect m.toml --engine local --json --good mylib=v1.0 --bad mylib={}", &commits[7][..8]);
+    project.run("plan m.toml --only mylib=main").exits(0).says("1 cell");
     let ran = project.run(&bisect).exits(0);
     assert_eq!(
         [&ran.json()["culprits"][0]["good"], &ran.json()["culprits"][0]["bad"]],

@@ -25,7 +25,7 @@ impl Store {
 
     pub fn is_in_progress(&self, run: &Run) -> bool {
         // While we look, a run that starts would find its own lock taken.
-        let _turn = (run.info.finished.is_none() && self.copy.is_none()).then(|| self.turn_to_hold());
-        run.info.finished.is_none() && self.is_held(run)
+        let _turn = self.copy.is_none().then(|| self.turn_to_hold());
+        self.is_held(run)
     }
 }

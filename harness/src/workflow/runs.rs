@@ -12,8 +12,8 @@ pub fn list(store: &Path, matrix: Option<&str>) -> Result<Vec<Listed>> {
     let store = Store::open_existing(store)?;
     let listed = |run: Run| {
         let state = match run.info.finished {
+            _ if store.is_in_progress(&run) => State::Running,
             Some(_) => State::Finished,
-            None if store.is_in_progress(&run) => State::Running,
             None => State::Interrupted,
         };
         let (verdicts, info) = (store.verdict_counts(&run)?, run.info);

@@ -82,6 +82,10 @@ impl Lookup for World<'_> {
         Ok(Mirror::open(repository)?.first_parents(old, new)?.into_iter().map(|commit| commit.id).collect())
     }
 
+    fn commit(&self, repository: &str, rev: &str) -> Result<Option<String>> {
+        Mirror::open(repository)?.find(rev)
+    }
+
     fn lineage(&self, repository: &str, commits: &[String]) -> Result<Option<Vec<String>>> {
         Mirror::open(repository)?.lineage(commits)
     }

@@ -247,7 +247,7 @@ fn values_of(
         AxisKind::Python => {
             let (label, version) = settings::python(node)?;
             let settings = Settings { python: Some(label.clone()), ..Default::default() };
-            vec![Value { label, version: Some(version), settings, from_host: false }]
+            vec![Value { label, version: Some(version), settings, ..Default::default() }]
         }
         AxisKind::Package => packages::values(&normalise_package(name), node, context, targets)?,
         AxisKind::Apt => vec![apt_version(name, node)?],
@@ -289,7 +289,7 @@ fn gfx(node: Node, context: &Context) -> anyhow::Result<Vec<Value>> {
     let value = |target: Target| {
         let label = target.to_string();
         let settings = Settings { gfx: Some(target), ..Default::default() };
-        Value { label, settings, from_host, version: None }
+        Value { label, settings, from_host, ..Default::default() }
     };
     Ok(targets.into_iter().map(value).collect())
 }

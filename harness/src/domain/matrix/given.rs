@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use toml::Value as Toml;
 
-use super::{Axis, Value, axes, find_axis};
+use super::own_code::commit_of;
+use super::{Axis, Lookup, Value, axes, find_axis};
 use crate::domain::apt;
 use crate::domain::model::AxisKind;
 use crate::domain::spec::{PackageSpec, Source, normalise_package};
-use crate::util::error::BadInput;
 
 const PROBE: &str = "command";
 
@@ -147,17 +147,21 @@ impl Given {
             .collect()
     }
 
-    /// Adds each version among the `ends` that its axis lacks.
-    pub(super) fn add_ends(&self, axes: &mut [Axis]) -> Result<(), BadInput> {
+    /// Adds each version among the `ends` that its axis lacks, and finds each tag among an axis's commits.
+    pub(super) fn add_ends(&self, axes: &mut [Axis], lookup: &dyn Lookup) -> anyhow::Result<()> {
         for (name, text) in &self.ends {
             let axis = &mut axes[find_axis(axes, name)?];
-            if axis.select(text).is_err()
+            let repository = axis.values.first().and_then(commit_of).filter(|_| axis.select(text).is_err());
+            if let Some(id) = repository.map(|(url, _)| lookup.commit(url, text)).transpose()?.flatten() {
+                let is_it = |value: &&mut Value| commit_of(value).is_some_and(|(_, own)| id.starts_with(own));
+                axis.values.iter_mut().filter(is_it).for_each(|value| value.also_named.push(text.clone()));
+            } else if axis.select(text).is_err()
                 && let Some(value) = unlisted(axis, text)
             {
                 axis.values.push(value);
                 axis.listed = axis.values.len();
                 // Commits are in an order of their own, among which a release has no place.
-                if axis.values.first().and_then(super::own_code::commit_of).is_none() {
+                if axis.values.first().and_then(commit_of).is_none() {
                     axis.ordered = axes::put_in_order(axis.kind, &mut axis.values);
                 }
             }

@@ -78,6 +78,8 @@ pub struct Axis {
 pub struct Value {
     pub label: String,
     pub version: Option<pep440_rs::Version>,
+    /// The tags and branches by which a flag or a rule may name a commit.
+    pub also_named: Vec<String>,
     /// Whether `gfx = "host"` brought this value in.
     pub from_host: bool,
     pub settings: Settings,
@@ -119,6 +121,11 @@ pub trait Lookup {
     /// The ids of both ends and of each first-parent commit between them, oldest first.
     fn commits(&self, _repository: &str, _old: &str, _new: &str) -> anyhow::Result<Vec<String>> {
         anyhow::bail!("no repository can be read here")
+    }
+
+    /// The id of a tag, branch or commit. Null if the repository has no such thing.
+    fn commit(&self, _repository: &str, _rev: &str) -> anyhow::Result<Option<String>> {
+        Ok(None)
     }
 
     /// The same commits, oldest first. Null unless each is an ancestor of the next.

@@ -136,7 +136,12 @@ pub fn warn_if_dirty(package: &str, node: Node, url: &str, rev: Option<&str>) {
 }
 
 /// Both ends of `old..new` and each first-parent commit between them, oldest first.
-pub fn range(node: Node, url: &str, context: &Context) -> anyhow::Result<Vec<String>> {
+pub fn range(
+    node: Node,
+    url: &str,
+    context: &Context,
+    value: impl Fn(String) -> Value,
+) -> anyhow::Result<Vec<Value>> {
     let written = node.text("a range")?;
     let is_rev =
         |rev: &str| !rev.is_empty() && !rev.starts_with(['-', '.']) && !rev.contains(char::is_whitespace);
@@ -146,10 +151,16 @@ pub fn range(node: Node, url: &str, context: &Context) -> anyhow::Result<Vec<Str
         let hint = "write two tags, branches or commits with two dots between them, as in \"v1.0..v1.1\"";
         return Err(node.error(&format!("`{written}` is not a range of commits")).hint(hint).into());
     };
-    context.lookup.commits(url, old, new).map_err(|error| match error.downcast() {
+    let commits = context.lookup.commits(url, old, new).map_err(|error| match error.downcast() {
         Ok(mistake) => node.locate(mistake).into(),
         Err(fault) => fault,
-    })
+    })?;
+    let mut values: Vec<Value> = commits.into_iter().map(value).collect();
+    if let [first, .., last] = &mut values[..] {
+        first.also_named.push(old.to_owned());
+        last.also_named.push(new.to_owned());
+    }
+    Ok(values)
 }
 
 /// The repository and the commit, for a value that names a commit by its id.
@@ -158,6 +169,12 @@ pub fn commit_of(value: &Value) -> Option<(&str, &str)> {
         Source::Git { url, rev: Some(rev), .. } if is_commit_id(rev) => Some((url, rev)),
         _ => None,
     }
+}
+
+/// Whether a text names the commit of this value, by a tag, a branch or some of its digits.
+pub fn names_commit(text: &str, value: &Value) -> bool {
+    let is_its_start = |(_, id): (_, &str)| is_commit_id(text) && id.starts_with(&text.to_ascii_lowercase());
+    value.also_named.iter().any(|name| name == text) || commit_of(value).is_some_and(is_its_start)
 }
 
 /// Makes an ordered axis of commits that lie on one line of one repository's history.

@@ -57,7 +57,7 @@ pub fn values(
             let build = Some(options.build.clone().unwrap_or_default());
             value(package, label, PackageSpec { source, build, ..options.clone() }, carried.clone())
         };
-        return Ok(own_code::range(range, &url, context)?.into_iter().map(commit).collect());
+        return own_code::range(range, &url, context, commit);
     }
     let entry = table.one_of(&SOURCE_KEYS)?;
     let own = table.read("path", |node| own_code::path(package, node, &table))?.flatten();
@@ -120,7 +120,7 @@ fn value(package: &str, label: String, spec: PackageSpec, mut settings: Settings
         _ => None,
     };
     settings.packages.insert(package.to_owned(), spec);
-    Value { label, version, settings, from_host: false }
+    Value { label, version, settings, ..Default::default() }
 }
 
 fn plain(node: Node) -> Parsed<(String, Source)> {

@@ -59,7 +59,7 @@ pub fn matrix<'a>(
         let hint = "add [axes.packages] or [probes.NAME]; `gfxmatrix init` writes an example";
         return Err(file.source.error_at(0..0, "the matrix has no axis and no probe").hint(hint).into());
     }
-    given.add_ends(&mut axes)?;
+    given.add_ends(&mut axes, lookup)?;
     let mut included = Vec::new();
     // Flags say which values to run, and a single cell would bring others back.
     for node in top.get("include").filter(|_| !given.replaces_values()).map_or(Vec::new(), Node::items) {

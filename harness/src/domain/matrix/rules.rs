@@ -92,6 +92,7 @@ impl Axis {
         let group = table.as_ref().map_or(Vec::new(), |table| table.named_by(text));
         let named = |value: &Value| {
             (any_case && value.label.eq_ignore_ascii_case(text))
+                || super::own_code::names_commit(text, value)
                 || group.iter().any(|target| target.name == value.label)
                 || (value.from_host && text.eq_ignore_ascii_case(Target::Installed.as_str()))
                 || value.version.as_ref().is_some_and(|own| {

@@ -17,7 +17,7 @@ use crate::domain::names::Kind;
 use crate::domain::outcome::Refusal;
 use crate::domain::spec::{PackageSpec, Source};
 use crate::domain::wheel::{Platform, file_version};
-use crate::execution::runtime::local::cache_dir;
+use crate::execution::source::cache_in_use;
 use crate::execution::source::mirror::Mirror;
 use crate::util::digest::digest;
 use crate::util::secrets::without_login;
@@ -35,7 +35,7 @@ pub(super) fn place_in(cache: &str, key: &str) -> String {
 
 pub(super) fn place(key: &str) -> Result<PathBuf> {
     anyhow::ensure!(key.bytes().all(|byte| byte.is_ascii_hexdigit()), "{key:?} names no wheel");
-    Ok(place_in(&cache_dir()?.to_string_lossy(), key).into())
+    Ok(place_in(&cache_in_use()?.to_string_lossy(), key).into())
 }
 
 /// The wheel that this machine's cache has under a key.
@@ -177,7 +177,7 @@ impl EnvironmentJob<'_> {
                     Code::Folder(folder) => digest(&(&folder.state, &folder.subdirectory), 32),
                     Code::Commit { id, subdirectory, .. } => digest(&(id, subdirectory), 32),
                 };
-                let key = self.key(name, &(source, self.masked(settings).env, &settings.apt), true);
+                let key = self.key(name, &(source, &settings.env, &settings.apt), true);
                 let wheel = granted!(self.once(&key, || self.build_wheel(name, code, settings, &key)));
                 (Method::Build, key, wheel)
             }

@@ -17,8 +17,8 @@ pub const MAX_FILES: usize = 200_000;
 /// Tools write these, and they change with every run.
 const GENERATED: [&str; 6] =
     [".git", ".gfxmatrix", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"];
-/// By these, a virtual environment, a report and a store are known under any name.
-const MARKS_OF_GENERATED: [&str; 3] = ["pyvenv.cfg", ".gfxmatrix-files", "opening.lock"];
+/// By these, a virtual environment, a report, a store and a cache are known under any name.
+const MARKS_OF_GENERATED: [&str; 4] = ["pyvenv.cfg", "locks/cache", ".gfxmatrix-files", "opening.lock"];
 const START_OF_A_LOCK: &[u8] = b"{\n  \"lock_version\"";
 
 pub fn too_many(folder: &Path) -> BadInput {
@@ -82,9 +82,7 @@ pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>, BadInput> {
 fn by_git(folder: &Path) -> Option<Vec<(PathBuf, bool)>> {
     let list = ["ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"].map(OsStr::new);
     // A folder that is ignored as a whole was named on purpose, so only its own rules apply.
-    let is_ignored = git::ask(folder, ["check-ignore", "--quiet", "."]).is_some();
-    let in_repository = if is_ignored { None } else { git::ask(folder, list) };
-    let output = in_repository.filter(|output| !output.is_empty()).or_else(|| {
+    let output = git::ask(folder, list).filter(|output| !output.is_empty()).or_else(|| {
         let empty = tempfile::tempdir().ok()?;
         git::ask(empty.path(), ["init", "--quiet", "--bare", "--template="])?;
         let place = [OsStr::new("--git-dir"), empty.path().as_os_str(), OsStr::new("--work-tree=.")];

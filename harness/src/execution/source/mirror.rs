@@ -7,9 +7,9 @@ use std::sync::{LazyLock, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail};
 
+use super::cache_in_use;
 use super::git;
 use crate::domain::build::is_commit_id;
-use crate::execution::runtime::local::cache_dir;
 use crate::util::digest::digest;
 use crate::util::error::{BadInput, Hinted};
 use crate::util::memo::locked;
@@ -49,7 +49,7 @@ impl Mirror {
         if let Some(folder) = local.and_then(|url| url.to_file_path().ok()) {
             return Ok(Mirror { url: url.to_owned(), folder, is_copy: false });
         }
-        let folder = cache_dir()?.join(format!("uploads/{}.{extension}", digest(&without_login(url), 32)));
+        let folder = cache_in_use()?.join(format!("uploads/{}.{extension}", digest(&without_login(url), 32)));
         std::fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         let mirror = Mirror { url: url.to_owned(), folder, is_copy: true };
         let _turn = mirror.turn()?;
@@ -121,6 +121,10 @@ impl Mirror {
 
     /// The whole id of a tag, branch or commit. Null if the repository has no such thing.
     pub fn find(&self, rev: &str) -> Result<Option<String>> {
+        // No name has these, and in a fetch they would mean something else.
+        if rev.is_empty() || rev.starts_with(['-', '+']) || rev.contains([':', '*', ' ']) {
+            return Ok(None);
+        }
         if !self.is_copy {
             self.git(&["rev-parse", "--git-dir"])?;
             return Ok(self.known(rev));

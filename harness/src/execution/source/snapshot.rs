@@ -9,9 +9,9 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use sha2::{Digest, Sha256};
 
+use super::cache_in_use;
 use super::listing::{self, MAX_FILES, unreadable};
 use crate::domain::workspace::{Part, Snapshot};
-use crate::execution::runtime::local::cache_dir;
 use crate::util::digest::digest;
 use crate::util::error::{BadInput, Hinted};
 
@@ -39,7 +39,7 @@ pub fn place_in(cache: &str, digest: &str) -> String {
 fn place(digest: &str) -> Result<PathBuf> {
     // A lock or a merged result can hold any text.
     anyhow::ensure!(digest.bytes().all(|byte| byte.is_ascii_hexdigit()), "{digest:?} is not a digest");
-    Ok(place_in(&cache_dir()?.to_string_lossy(), digest).into())
+    Ok(place_in(&cache_in_use()?.to_string_lossy(), digest).into())
 }
 
 /// Leaves out the names in `taken`, at which a probe gets the same file or folder in another way.

@@ -1,5 +1,6 @@
 //! Images: found, pulled, or derived by adding apt packages.
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use bollard::models::{ContainerConfig, ImageInspect};
 use bollard::query_parameters::{CommitContainerOptions, CreateImageOptions};
 use futures_util::StreamExt;
+use indicatif::BinaryBytes;
 
 use super::{CALL_PATIENCE, DEFAULT_IMAGE, Docker, config, is_not_found, origin, string_map};
 use crate::domain::fault::{self, Fault};
@@ -21,6 +23,7 @@ use crate::util::error::Hinted;
 const APT_SCRIPT: &str = include_str!("../../../../../containers/apt-install.sh");
 /// ROCm images run to tens of gigabytes.
 pub const IMAGE_PATIENCE: Duration = Duration::from_secs(3 * 3600);
+const PULL_REPORTS: Duration = Duration::from_secs(10);
 const SHOWN_LINES: usize = 6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -77,7 +80,7 @@ impl Docker {
             }
             say(&format!("pulling {name}"));
             return self
-                .pulled(name)
+                .pulled(name, say)
                 .with_context(|| format!("the image {name} is not on the engine and cannot be pulled"));
         };
         let known = self.known_digest(name, &present);
@@ -94,7 +97,7 @@ impl Docker {
             }
             return Ok(local);
         }
-        match self.pulled(name) {
+        match self.pulled(name, say) {
             Ok(fresh) if fresh.is_same_as(&local) => Ok(fresh),
             Ok(fresh) => {
                 say(&format!(
@@ -111,8 +114,8 @@ impl Docker {
         }
     }
 
-    fn pulled(&self, name: &str) -> Result<Image> {
-        let served = self.pull(name)?;
+    fn pulled(&self, name: &str, say: &dyn Fn(&str)) -> Result<Image> {
+        let served = self.pull(name, say)?;
         let image = self.inspect(name)?.with_context(|| format!("the image {name} has vanished"))?;
         // An image that was also built or loaded here has further digests, which no registry knows.
         let is_served = |digest: &&String| served.as_ref().is_some_and(|served| digest.ends_with(served));
@@ -127,16 +130,34 @@ impl Docker {
     }
 
     /// Returns the digest that the registry served, where the engine tells it.
-    pub(super) fn pull(&self, name: &str) -> Result<Option<String>> {
+    pub(super) fn pull(&self, name: &str, say: &dyn Fn(&str)) -> Result<Option<String>> {
         // With no tag, the API would pull every tag of the repository.
         let from_image = Some(ImageRef::from(name).with_default_tag());
         let login = config::read().login(config::registry_of(&name.into()));
         self.api.wait_interruptibly(IMAGE_PATIENCE, async {
             let options = CreateImageOptions { from_image, ..Default::default() };
             let mut progress = std::pin::pin!(self.api.client.create_image(Some(options), None, login));
-            let mut served = None;
+            let (mut served, mut layers, mut told) = (None, HashMap::new(), Instant::now());
             while let Some(step) = progress.next().await {
-                let status = step.map_err(engine_message)?.status.unwrap_or_default();
+                let step = step.map_err(engine_message)?;
+                let (status, detail) =
+                    (step.status.unwrap_or_default(), step.progress_detail.unwrap_or_default());
+                match &*status {
+                    "Downloading" => {
+                        _ = layers.insert(
+                            step.id,
+                            [detail.current, detail.total].map(|bytes| bytes.unwrap_or(0).max(0) as u64),
+                        )
+                    }
+                    "Download complete" => _ = layers.entry(step.id).and_modify(|[done, all]| *done = *all),
+                    _ => {}
+                }
+                if status == "Downloading" && told.elapsed() >= PULL_REPORTS {
+                    told = Instant::now();
+                    let [done, begun] =
+                        [0, 1].map(|at| BinaryBytes(layers.values().map(|bytes| bytes[at]).sum()));
+                    say(&format!("downloading {name}: {done} of at least {begun}"));
+                }
                 served = status.strip_prefix("Digest: ").map(str::to_owned).or(served);
             }
             Ok(served)

@@ -28,7 +28,7 @@ impl Docker {
     pub(super) fn digest_in_registry(&self, name: &str, image: &ImageInspect) -> Option<String> {
         let is_held = |digest: &&String| match self.is_podman {
             // Podman cannot merely ask. Pulling by digest moves no tag, and fetches no layer that is there.
-            true => self.pull(digest).is_ok(),
+            true => self.pull(digest, &|_| {}).is_ok(),
             false => {
                 let login = config::read().login(config::registry_of(&name.into()));
                 self.api.wait(CALL_PATIENCE, self.api.client.inspect_registry_image(digest, login)).is_ok()
