@@ -118,10 +118,24 @@ fn a_reported_failure_is_shown_beside_measured_results_and_counts_for_nothing() 
     assert!(!project.read("out/junit.xml").contains("<failure"));
     let reply = project.run("reply").exits(0).stdout;
     for part in
-        ["fail (reported)", "Cannot look up function", "This failure was not seen here", "What to try"]
+        ["**Not reproduced** on a virtual gfx1151", "What to try", "capture --", "Cannot look up function"]
     {
         assert!(reply.contains(part), "{part} in {reply}");
     }
+
+    // An edited matrix has other cells, and the reporter's is still found among them.
+    let fails =
+        "command = ['sh', '-c', 'echo Cannot look up function runtime_get_rand_states_buffer_size; exit 1']";
+    project.write(
+        "m.toml",
+        format!("name = {}\n[axes.env]\nA = ['1', '2']\n[probes.mine]\n{fails}", imported["name"]),
+    );
+    project.run_matrix("local", "").exits(1);
+    let reply = project.run("reply").exits(0).stdout;
+    assert!(
+        reply.starts_with("**A similar failure was seen** on the CPU") && !reply.contains("not run"),
+        "{reply}"
+    );
 
     project
         .write("m.toml", "name = 'another'\n[probes.own]\ncommand = ['true']")

@@ -45,6 +45,7 @@ mod slurm;
 mod static_evidence;
 mod suite;
 mod support;
+mod triage;
 mod verbose;
 mod virtual_gpus;
 mod watching;

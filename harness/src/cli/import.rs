@@ -14,7 +14,7 @@ use crate::workflow::import;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The report, as text or from `gh issue view --json`; `-` reads standard input
+    /// The report: text, the output of `gh issue view --json`, or an issue's URL; `-` reads standard input
     file: PathBuf,
     /// Print the facts as JSON instead of the matrix
     #[arg(long)]
@@ -22,6 +22,9 @@ pub struct Args {
     /// Write DIR/matrix.toml and the report's scripts; a path that ends in .toml names the matrix itself
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Enable the reporter's own script, packages, indexes and image; read them first
+    #[arg(long)]
+    trust: bool,
     /// Replace files that exist
     #[arg(long, requires = "out")]
     force: bool,
@@ -38,14 +41,19 @@ struct Imported<'a> {
     #[serde(flatten)]
     report: &'a Report,
     cell: &'a BTreeMap<String, String>,
+    cannot_reproduce: &'a [String],
 }
 
 pub fn execute(args: Args, listener: &dyn Listener) -> Result<Exit> {
-    let Args { file, json, out, force, store, rules } = args;
-    let options = import::Options { file, out, force, store, rules };
+    let Args { file, json, out, trust, force, store, rules } = args;
+    let options = import::Options { file, out, trust, force, store, rules };
     let (report, draft) = import::import(&options, listener)?;
     if json {
-        output::json(&Imported { report: &report, cell: &draft.reported_cell })?;
+        output::json(&Imported {
+            report: &report,
+            cell: &draft.reported_cell,
+            cannot_reproduce: &draft.limits,
+        })?;
     } else if options.out.is_none() {
         output::data(draft.toml.trim_end())?;
     }

@@ -1,5 +1,6 @@
 //! The command line: one file for each command. Only this module prints.
 
+mod capture;
 mod diff;
 mod doctor;
 mod engine;
@@ -24,6 +25,7 @@ mod search;
 mod shell;
 mod slurm;
 mod suite;
+mod triage;
 mod verbose;
 
 use std::process::ExitCode;
@@ -75,6 +77,10 @@ enum Command {
     Gc(gc::Args),
     /// Print the JSON Schema of a matrix file, for editors
     Schema,
+    /// Run a command that fails, and print what a bug report needs
+    Capture(capture::Args),
+    /// Reproduce a bug report, find its cause and a cure, and write the reply
+    Triage(triage::Args),
     /// Turn a pasted bug report into a matrix
     Import(import::Args),
     /// Name the failure in a log
@@ -113,6 +119,8 @@ impl Command {
             Command::Tests(args) => suite::execute(args),
             Command::Gc(args) => gc::execute(args, listener),
             Command::Schema => init::print_schema(),
+            Command::Capture(args) => capture::execute(args),
+            Command::Triage(args) => triage::execute(args, listener),
             Command::Import(args) => import::execute(args, listener),
             Command::Explain(args) => explain::execute(args),
             Command::Inspect(args) => inspect::execute(args, listener),

@@ -20,6 +20,7 @@ pub mod model;
 pub mod names;
 pub mod outcome;
 pub mod plan;
+pub mod reproduction;
 pub mod requirement;
 pub mod spec;
 pub mod suite;

@@ -134,7 +134,11 @@ impl<'a> Detail<'a> {
                 .collect(),
             failure: None,
             tests: super::suite::tally([cell]),
-            advice: Advice::for_kind(report.rules, cell.kind.as_deref()),
+            advice: Advice::for_kind(
+                report.rules,
+                cell.kind.as_deref(),
+                cell.error.as_deref().unwrap_or_default(),
+            ),
             stages: &cell.stages,
             ended_in: cell.stage.as_deref(),
             sections: sections.into_iter().filter(|(_, facts)| !facts.is_empty()).collect(),

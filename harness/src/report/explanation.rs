@@ -26,15 +26,16 @@ impl<'a> Explanation<'a> {
     }
 
     fn new(diagnosis: Option<&'a Diagnosis>, kind: Option<&'a KnownKind>) -> Self {
-        let text = |field: fn(&KnownKind) -> &str| kind.map(field).filter(|text| !text.is_empty());
+        let text = |text: Option<&'a str>| text.filter(|text| !text.is_empty());
+        let guidance = kind.map(|kind| kind.guidance(diagnosis.map_or("", |diagnosis| &diagnosis.error)));
         Explanation {
-            kind: text(|kind| &kind.name),
+            kind: kind.map(|kind| kind.name.as_str()),
             error: diagnosis.map(|diagnosis| &*diagnosis.error),
             signature: diagnosis.map(|diagnosis| &*diagnosis.signature),
-            title: text(|kind| &kind.title),
-            causes: kind.map_or(&[], |kind| &kind.causes),
-            advice: text(|kind| &kind.advice),
-            source: text(|kind| &kind.source),
+            title: text(kind.map(|kind| kind.title.as_str())),
+            causes: guidance.as_ref().map_or(&[], |guidance| guidance.causes),
+            advice: text(guidance.as_ref().map(|guidance| guidance.advice)),
+            source: text(guidance.as_ref().map(|guidance| guidance.source)),
         }
     }
 

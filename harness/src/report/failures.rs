@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::causes::Cause;
 use super::status::Status;
 use super::{Report, text};
-use crate::domain::diagnosis::Rules;
+use crate::domain::diagnosis::{Guidance, Rules};
 use crate::domain::model::{CellResult, History, RunRecord, TestChange, TestHistory, TestVerdict, Verdict};
 use crate::domain::names::Signature;
 
@@ -52,13 +52,14 @@ pub struct Advice {
 }
 
 impl Advice {
-    pub fn for_kind(rules: &Rules, kind: Option<&str>) -> Option<Advice> {
+    pub fn for_kind(rules: &Rules, kind: Option<&str>, error: &str) -> Option<Advice> {
         let kind = rules.kind(kind?)?;
+        let Guidance { causes, advice, source } = kind.guidance(error);
         Some(Advice {
             title: kind.title.clone(),
-            causes: kind.causes.clone(),
-            advice: kind.advice.clone(),
-            source: text::web_link(&kind.source),
+            causes: causes.to_vec(),
+            advice: advice.to_owned(),
+            source: text::web_link(source),
         })
     }
 }
@@ -140,7 +141,7 @@ pub fn failures(
                 .take(3)
                 .map(|reason| (text::sentence(reason), text::web_link(reason)))
                 .collect(),
-            advice: Advice::for_kind(report.rules, cause.kind.as_deref()),
+            advice: Advice::for_kind(report.rules, cause.kind.as_deref(), &cause.error),
             since,
             since_words,
             is_new,

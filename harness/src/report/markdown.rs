@@ -1,4 +1,4 @@
-//! GitHub Markdown: the step summary of a CI job, and a reply to paste into a thread.
+//! GitHub Markdown: the step summary of a CI job, and the evidence in a reply.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::util::secrets;
 
 /// GitHub takes a step summary of 1 MiB, and a comment of 65,536 characters.
 const MAX_SUMMARY_BYTES: usize = 600_000;
-const MAX_REPLY_BYTES: usize = 60_000;
+const MAX_EVIDENCE_BYTES: usize = 48_000;
 /// No section may take more than this share, so that a long one cannot crowd out the rest.
 const SECTIONS: usize = 7;
 const MAX_TABLE_ROWS: usize = 100;
@@ -33,10 +33,12 @@ pub fn step_summary(report: &Report) -> String {
     document.text.trim_end().to_owned() + "\n"
 }
 
-pub fn reply(report: &Report) -> String {
-    let mut document = Document::new(report, MAX_REPLY_BYTES);
-    document.section("Results", table(report));
-    document.section("As reported", reported(report));
+/// `runs` stands in for the table. `gaps` is how the set-up differs from the reporter's.
+pub(super) fn evidence(report: &Report, runs: Option<Vec<String>>, gaps: Option<String>) -> String {
+    let mut document = Document::new(report, MAX_EVIDENCE_BYTES);
+    document.text.drain(..document.text.find("\n\n").map_or(0, |title| title + 2));
+    document.section("Results", runs.unwrap_or_else(|| table(report)));
+    document.section("As reported", reported(report).chain(gaps));
     document.section("Cause", causes(report));
     let cured = report.record.searches.iter().any(|search| !search.changes.is_empty());
     document.section(if cured { "Cure" } else { "Searches" }, searches(report));
@@ -115,7 +117,7 @@ fn escape_as_is(line: &str) -> String {
 }
 
 /// A rule's advice puts commands between backticks; those alone keep their meaning.
-fn with_code(advice: &str) -> String {
+pub(super) fn with_code(advice: &str) -> String {
     let advice = text::sentence(advice);
     let parts: Vec<&str> = advice.split('`').collect();
     if parts.len().is_multiple_of(2) || advice.contains("``") {
@@ -126,7 +128,7 @@ fn with_code(advice: &str) -> String {
 }
 
 /// The fence is longer than any run of backticks inside it.
-fn fenced(language: &str, code: &str) -> String {
+pub(super) fn fenced(language: &str, code: &str) -> String {
     let longest = code.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
     format!("{fence}{language}\n{}\n{fence}\n\n", secrets::redact(code))
@@ -194,7 +196,7 @@ fn causes<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
             &format!("<details><summary>Details</summary>\n\n{}.\n\n</details>\n\n", escape(&cause.support));
         // The advice for a failure with no rule is for the maintainer, not for the thread.
         let kind = cause.kind.as_ref().filter(|kind| kind.is_named());
-        block.extend(Advice::for_kind(report.rules, kind.map(Kind::as_str)).map(what_to_try));
+        block.extend(Advice::for_kind(report.rules, kind.map(Kind::as_str), &cause.error).map(what_to_try));
         block
     });
     let disagreements = hosts::disagreements(report.record, &report.grid).into_iter().map(|found| {
@@ -220,34 +222,9 @@ fn what_to_try(advice: Advice) -> String {
     format!("What to try: {}{source}\n\n", with_code(&advice.advice))
 }
 
-/// Each failure from a bug report, and whether a cell that ran here showed it too.
 fn reported<'a>(report: &'a Report) -> impl Iterator<Item = String> + 'a {
-    let cells = &report.record.cells;
-    cells.iter().filter(|cell| cell.is_reported() && cell.verdict.is_failure()).map(move |told| {
-        let kind = told.kind.as_ref().filter(|kind| kind.is_named());
-        // A pasted log seldom shows the verdict, with which a signature starts.
-        let fault = |cell: &'a CellResult| Some(cell.signature.as_ref()?.split_once(": ")?.1);
-        let failures = || cells.iter().filter(|cell| cell.verdict.is_failure() && !cell.is_reported());
-        let same: Vec<_> =
-            failures().filter(|cell| fault(cell).is_some() && fault(cell) == fault(told)).collect();
-        let alike: Vec<_> = failures().filter(|cell| kind.is_some() && cell.kind.as_ref() == kind).collect();
-        let ran = cells.iter().any(|cell| cell.id == told.id && cell.says_something() && !cell.is_reported());
-        let finding = match (same.is_empty(), alike.is_empty()) {
-            (false, _) => format!("The same failure was seen here: {}.", status::tally_text(same)),
-            (_, false) => format!("A failure of the same kind was seen here: {}.", status::tally_text(alike)),
-            _ => "This failure was not seen here.".to_owned(),
-        };
-        let caveat = if ran { "" } else { " The cell nearest to yours was not run." };
-        let mut block = fenced("text", &text::sentence(told.error.as_deref().unwrap_or_default()));
-        block += &format!("{finding}{caveat}\n\n");
-        let is_advised_below = report.causes.iter().any(|cause| cause.kind.as_ref() == kind);
-        block.extend(
-            Advice::for_kind(report.rules, kind.map(Kind::as_str))
-                .filter(|_| !is_advised_below)
-                .map(what_to_try),
-        );
-        block
-    })
+    let told = report.record.cells.iter().filter(|cell| cell.is_reported() && cell.verdict.is_failure());
+    told.map(|told| fenced("text", &text::sentence(told.error.as_deref().unwrap_or_default())))
 }
 
 /// Cures first.

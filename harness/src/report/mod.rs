@@ -25,6 +25,7 @@ pub mod news;
 mod news_sections;
 mod pages;
 pub mod plan;
+mod reply;
 mod rewrite;
 pub mod runs;
 mod scrub;
@@ -53,6 +54,7 @@ use crate::domain::model::{History, RESULTS_SCHEMA, RunRecord};
 use crate::domain::suite::output::Sheets;
 use crate::execution::config;
 pub use install::Recipe;
+pub use reply::Remarks;
 pub use scrub::Scrubber;
 pub use searches::search_summary;
 pub use terminal::{result_line, terminal_summary};
@@ -144,7 +146,8 @@ fn write_files(input: &Input, out: &Path, folder: &Folder) -> Result<Vec<Cause>>
     let report = Report::new(&record, &causes, input.rules);
     folder.replace("junit.xml", |file| Ok(junit::junit(&report).serialize(file)?))?;
     folder.replace("summary.md", |file| Ok(file.write_all(markdown::step_summary(&report).as_bytes())?))?;
-    folder.replace("reply.md", |file| Ok(file.write_all(markdown::reply(&report).as_bytes())?))?;
+    folder
+        .replace("reply.md", |file| Ok(file.write_all(reply(&record, &causes, input.rules).as_bytes())?))?;
 
     let signatures: Vec<_> =
         input.history.signatures.iter().map(|known| scrubber.text(known).into()).collect();
@@ -173,15 +176,16 @@ pub fn scrubbed<T: Serialize + serde::de::DeserializeOwned>(
     Scrubber::new(record, publish)?.all_text(data)
 }
 
-/// Markdown to paste into a thread: the table, the causes, the cure and what was verified.
+/// Markdown to paste into a thread: whether it fails, the cause and the cure, over the evidence.
 pub fn reply(record: &RunRecord, causes: &[Cause], rules: &Rules) -> String {
-    markdown::reply(&Report::new(record, causes, rules))
+    reply::reply(record, causes, rules, &Remarks::default())
 }
 
 /// The reply for a public thread: with no credential, home path or host name.
-pub fn public_reply(record: &RunRecord, rules: &Rules) -> Result<String> {
-    let record = Scrubber::new(record, true)?.record(record)?;
-    Ok(reply(&record, &causes::of_run(&record), rules))
+pub fn public_reply(record: &RunRecord, rules: &Rules, remarks: &Remarks) -> Result<String> {
+    let scrubber = Scrubber::new(record, true)?;
+    let record = scrubber.record(record)?;
+    Ok(reply::reply(&record, &causes::of_run(&record), rules, &scrubber.all_text(remarks)?))
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Helpers that know nothing of the product.
 
+pub mod addresses;
 pub mod digest;
 pub mod error;
 mod escaped;

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use pep440_rs::Version;
 
+use crate::domain::diagnosis::Rules;
 use crate::domain::knowledge::targets::Targets;
-use crate::domain::matrix::{Axis, Lookup, Point};
+use crate::domain::matrix::{Axis, Lookup, Matrix, Point};
+use crate::domain::model::{AxisKind, CellResult};
 use crate::domain::names::Target;
 use crate::domain::plan;
 use crate::domain::spec::{Index, Install};
 use crate::execution::config;
-use crate::intake::import::{Draft, Report};
+use crate::execution::index::{Client, HostSettings};
+use crate::intake::import::{Choices, Draft, Report, Script};
 use crate::store::{Entry, Purpose, Store};
 use crate::util::error::BadInput;
 use crate::util::input;
@@ -22,10 +25,11 @@ use crate::workflow::session::new_run_info;
 const MAX_REPORT_BYTES: u64 = 8 << 20;
 
 pub struct Options {
-    /// The report. `-` is standard input.
+    /// The report's file or address. `-` is standard input.
     pub file: PathBuf,
     /// A folder for the matrix and the report's scripts, or the matrix's own path.
     pub out: Option<PathBuf>,
+    pub trust: bool,
     pub force: bool,
     /// Keeps the reporter's failure.
     pub store: Option<PathBuf>,
@@ -34,18 +38,47 @@ pub struct Options {
 
 pub fn import(options: &Options, listener: &dyn Listener) -> anyhow::Result<(Report, Draft)> {
     let (targets, rules) = (config::targets()?, config::rules(&options.rules)?);
-    let report = Report::read(&read_report(&options.file)?, &targets, &rules)?;
+    let report = read(&options.file, &targets, &rules, listener)?;
+    let choices = Choices { trust: options.trust, ..Choices::default() };
+    let (path, draft) = match &options.out {
+        Some(out) => save(&report, (&targets, choices), out, options.force, listener)?,
+        None => (PathBuf::from("matrix.toml"), Draft::new(&report, &targets, &choices)),
+    };
+    if let Some(store) = &options.store {
+        let matrix = config::matrix_from_text(&path, &draft.toml, &NoWorld)?;
+        let point = reporters_point(&matrix, &draft)?;
+        match report
+            .kind
+            .as_ref()
+            .map(|_| keep_result(&report, (&matrix, &point), &Store::open(store)?))
+            .transpose()?
+            .flatten()
+        {
+            Some(kept) => listener
+                .note(format_args!("stored the reported result of {} as cell {}", matrix.name, kept.id)),
+            None => listener.warn("the report shows no failure, so no result was stored"),
+        }
+    }
+    Ok((report, draft))
+}
+
+pub(super) fn read(
+    source: &Path,
+    targets: &Targets,
+    rules: &Rules,
+    listener: &dyn Listener,
+) -> anyhow::Result<Report> {
+    let address = source.to_str().filter(|text| text.starts_with("https://") || text.starts_with("http://"));
+    let text = match address {
+        Some(address) => Client::new(HostSettings::read()).github_issue(address)?.to_string(),
+        None => read_report(source)?,
+    };
+    let report = Report::read(&text, targets, rules)?;
+    report.broken_capture.iter().for_each(|problem| listener.warn(problem));
     if report.is_empty() {
         listener.warn("no GPU, version or failure was recognised in this report");
     }
-    let draft = match &options.out {
-        Some(out) => save(&report, &targets, out, options.force, listener)?,
-        None => Draft::new(&report, &targets, &[]),
-    };
-    if let Some(store) = &options.store {
-        keep_result(&report, &draft, store, listener)?;
-    }
-    Ok((report, draft))
+    Ok(report)
 }
 
 /// The reporter's machine is not this one, so `gfx = "host"` stays as it is.
@@ -67,20 +100,26 @@ impl Lookup for NoWorld {
     }
 }
 
-fn keep_result(report: &Report, draft: &Draft, store: &Path, listener: &dyn Listener) -> anyhow::Result<()> {
-    let matrix = config::matrix_from_text(Path::new("matrix.toml"), &draft.toml, &NoWorld)?;
+pub(super) fn reporters_point(matrix: &Matrix, draft: &Draft) -> anyhow::Result<Point> {
     let reporters = |axis: &Axis| {
         let label = draft.reported_cell.get(axis.name.as_str());
         let found = axis.values.iter().position(|value| Some(&value.label) == label);
+        // "host" has become this machine's GPUs.
+        let found = found.or((axis.kind == AxisKind::Gfx).then_some(0));
         found.with_context(|| format!("the matrix lacks the reporter's {}", axis.name))
     };
-    let cell = plan::spec(&matrix, &matrix.axes.iter().map(reporters).collect::<anyhow::Result<Point>>()?);
-    let Some(mut result) = report.result(&cell) else {
-        listener.warn("the report shows no failure, so no result was stored");
-        return Ok(());
-    };
-    let store = Store::open(store)?;
-    let mut info = new_run_info(&matrix);
+    matrix.axes.iter().map(reporters).collect()
+}
+
+/// Stores the reporter's failure as a result of their cell, if the report shows one.
+pub(super) fn keep_result(
+    report: &Report,
+    (matrix, point): (&Matrix, &[usize]),
+    store: &Store,
+) -> anyhow::Result<Option<CellResult>> {
+    let cell = plan::spec(matrix, point);
+    let Some(mut result) = report.result(&cell) else { return Ok(None) };
+    let mut info = new_run_info(matrix);
     info.finished = Some(info.started);
     let run = store.begin_run(info, Purpose::Report, "")?;
     let host = report.host();
@@ -93,8 +132,7 @@ fn keep_result(report: &Report, draft: &Draft, store: &Path, listener: &dyn List
         secrets: &matrix.secrets,
     };
     store.add_result(&run, &mut result, &entry)?;
-    listener.note(format_args!("stored the reported result of {} as cell {}", matrix.name, cell.id));
-    Ok(())
+    Ok(Some(result))
 }
 
 fn read_report(path: &Path) -> Result<String, BadInput> {
@@ -110,24 +148,29 @@ fn read_report(path: &Path) -> Result<String, BadInput> {
     Ok(text)
 }
 
+pub(super) fn script_names(report: &Report, stem: &str) -> Vec<String> {
+    let name = |(index, script): (usize, &Script)| match index {
+        0 => format!("{stem}reported.{}", script.extension),
+        _ => format!("{stem}reported-{}.{}", index + 1, script.extension),
+    };
+    report.scripts.iter().enumerate().map(name).collect()
+}
+
+/// Returns the matrix's path too.
 fn save(
     report: &Report,
-    targets: &Targets,
+    (targets, choices): (&Targets, Choices),
     out: &Path,
     force: bool,
     listener: &dyn Listener,
-) -> anyhow::Result<Draft> {
+) -> anyhow::Result<(PathBuf, Draft)> {
     let names_file = out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
     let matrix = if names_file { out.to_owned() } else { out.join("matrix.toml") };
     let folder = matrix.parent().unwrap_or(Path::new(""));
     let stem =
         out.file_stem().filter(|_| names_file).map(|stem| format!("{}-", stem.display())).unwrap_or_default();
-    let name = |(index, script): (usize, &crate::intake::import::Script)| match index {
-        0 => format!("{stem}reported.{}", script.extension),
-        _ => format!("{stem}reported-{}.{}", index + 1, script.extension),
-    };
-    let names: Vec<String> = report.scripts.iter().enumerate().map(name).collect();
-    let draft = Draft::new(report, targets, &names);
+    let names = script_names(report, &stem);
+    let draft = Draft::new(report, targets, &Choices { script_files: names.clone(), ..choices });
     let scripts = names.iter().zip(&report.scripts).map(|(name, script)| (folder.join(name), &script.text));
     let files: Vec<_> = [(matrix.clone(), &draft.toml)].into_iter().chain(scripts).collect();
     if let Some((path, _)) = files.iter().find(|(path, _)| !force && path.symlink_metadata().is_ok()) {
@@ -143,8 +186,11 @@ fn save(
             if *path == matrix { "" } else { " (a stranger's script: read it before you enable it)" };
         listener.note(format_args!("wrote {}{warning}", path.display()));
     }
+    for limit in &draft.limits {
+        listener.warn(format_args!("the matrix may be unable to reproduce the report. {limit}"));
+    }
     if !report.questions.is_empty() {
         listener.note(format_args!("Still to ask:\n  - {}", report.questions.join("\n  - ")));
     }
-    Ok(draft)
+    Ok((matrix, draft))
 }

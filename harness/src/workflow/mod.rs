@@ -1,6 +1,7 @@
 //! Each use of the product, from its options to its result. Nothing here prints: see `events`.
 
 mod baseline;
+pub mod capture;
 pub mod cells;
 pub mod diff;
 pub mod doctor;
@@ -32,4 +33,5 @@ pub mod simulation;
 pub mod slurm;
 mod stored_cell;
 pub mod suite;
+pub mod triage;
 mod world;

@@ -6,6 +6,7 @@ use super::Diagnosis;
 use super::fallback::tells_of_no_fallback;
 use super::lines::{self, Line, Role};
 use super::rules::{Meaning, Rule, Rules};
+use super::signal::signal_in;
 use super::text::{MAX_ERROR_CHARS, normalise, presentable};
 use crate::domain::names::Kind;
 use crate::util::secrets;
@@ -35,13 +36,14 @@ impl Rules {
     /// `None` for a healthy log.
     pub fn diagnose(&self, log: &str) -> Option<Diagnosis> {
         let log = strip_colour(log);
-        let reading = MatchedLog::new(self, &log);
-        let crash = reading.first_in_last_stage(Meaning::Crash);
-        reading
-            .stated_failure()
-            .or_else(|| crash.and_then(|_| reading.cause_in_warning()))
-            .or_else(|| crash.is_none().then(|| reading.survived()).flatten())
-            .or_else(|| reading.first_in_last_stage(Meaning::Logged).or(crash).map(|hit| reading.of_hit(hit)))
+        let mut reading = MatchedLog::new(self, &log);
+        let all = reading.hits.clone();
+        // What is said about a failure counts only where nothing shows one.
+        reading.hits.retain(|hit| hit.rule.from_user || !reading.lines[hit.line].is_commentary());
+        reading.failure().or_else(|| {
+            reading.hits = all;
+            reading.failure()
+        })
     }
 
     /// For a log that is known to have failed. `ending`, such as "exit status 3", stands in when no
@@ -120,6 +122,24 @@ impl<'a> MatchedLog<'a> {
         MatchedLog { lines, hits, outlived, last_stage }
     }
 
+    fn failure(&self) -> Option<Diagnosis> {
+        let crash = self.first_in_last_stage(Meaning::Crash);
+        self.stated_failure()
+            .or_else(|| crash.and_then(|_| self.cause_in_warning()))
+            .or_else(|| crash.is_none().then(|| self.survived()).flatten())
+            .or_else(|| self.first_in_last_stage(Meaning::Logged).or(crash).map(|hit| self.of_hit(hit)))
+    }
+
+    /// A worker that dies makes its parent raise, and that exception says nothing of why.
+    fn crash_before(&self, exception: usize) -> Option<Diagnosis> {
+        let earlier = || self.hits.iter().filter(|hit| (self.last_stage..exception).contains(&hit.line));
+        let is_signal = |hit: &&Hit| signal_in(&self.lines[hit.line].text).is_some();
+        let crash = earlier().filter(|hit| hit.rule.meaning == Meaning::Crash).find(is_signal)?;
+        let last_words = earlier()
+            .find(|hit| hit.rule.meaning == Meaning::Fatal && hit.line < crash.line && !hit.in_warning);
+        Some(self.of_hit(*last_words.unwrap_or(crash)))
+    }
+
     /// A failure that the log puts into words.
     fn stated_failure(&self) -> Option<Diagnosis> {
         let matched: HashSet<usize> = self.hits.iter().map(|hit| hit.rule_index).collect();
@@ -140,7 +160,10 @@ impl<'a> MatchedLog<'a> {
             .or_else(|| causes().next().map(of_hit))
             .or_else(|| self.first_in_last_stage(Meaning::Symptom).map(|hit| self.of_hit(hit)))
             .or_else(|| finding.map(|text| diagnosis(Kind::UNKNOWN, text)))
-            .or_else(|| self.root_exception().map(|at| diagnosis(Kind::UNKNOWN, &self.lines[at].text)))
+            .or_else(|| {
+                let at = self.root_exception()?;
+                self.crash_before(at).or_else(|| Some(diagnosis(Kind::UNKNOWN, &self.lines[at].text)))
+            })
             .or_else(|| self.first_in_last_stage(Meaning::Fatal).map(|hit| self.of_hit(hit)))
     }
 
@@ -196,6 +219,11 @@ impl<'a> MatchedLog<'a> {
     fn of_hit(&self, hit: Hit) -> Diagnosis {
         let line = &*self.lines[hit.line].text;
         let kind = hit.rule.kind.clone().unwrap_or(Kind::UNKNOWN);
+        // A progress bar does not end its line.
+        let before = &line[..line.floor_char_boundary(hit.column)];
+        if let Some(end) = ["s/it]", "it/s]"].iter().find_map(|rate| Some(before.rfind(rate)? + rate.len())) {
+            return diagnosis(kind, &line[end..]);
+        }
         if hit.column < MAX_ERROR_CHARS * 3 / 4 {
             return diagnosis(kind, line);
         }

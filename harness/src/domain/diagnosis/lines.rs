@@ -95,6 +95,26 @@ pub fn split(log: &str) -> Vec<Line<'_>> {
     lines
 }
 
+impl Line<'_> {
+    /// Whether it talks about a failure without being one: a title, a person's sentence or a program's hint.
+    pub fn is_commentary(&self) -> bool {
+        static TITLE_OR_HINT: LazyLock<Regex> = LazyLock::new(|| {
+            ascii_regex(
+                r"^(?:#{1,6} [^ ]|(?i:\[(?:bug|issue|question|feature)[\w ]*\]|title:|subject:)|Search for `)",
+            )
+        });
+        static SENTENCE: LazyLock<Regex> = LazyLock::new(|| {
+            ascii_regex(
+                r"(?:^|[a-z,.] )(?:I(?:'m|'ve)?|[Mm]y|[Ww]e) [a-z]{2}|[a-z] (?:crashes|fails|causes|gives|throws) (?:with|when|an?) ",
+            )
+        });
+        static QUOTES_AN_ERROR: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r"[Ee]rror: "));
+        self.role == Role::Plain
+            && (TITLE_OR_HINT.is_match(&self.text)
+                || (SENTENCE.is_match(&self.text) && !QUOTES_AN_ERROR.is_match(&self.text)))
+    }
+}
+
 type Source<I> = std::iter::Peekable<I>;
 
 fn pieces(log: &str) -> impl Iterator<Item = &str> {

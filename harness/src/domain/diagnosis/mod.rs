@@ -9,12 +9,14 @@ mod fallback;
 mod lines;
 mod matcher;
 mod rules;
+mod signal;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;
 
 pub use excerpt::Excerpt;
-pub use rules::{KnownKind, Rules, Tag};
+pub use rules::{Guidance, KnownKind, Rules, Tag};
+pub use signal::signal_in;
 pub use text::{normalise, presentable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -51,6 +51,27 @@ pub struct KnownKind {
     warnings: Vec<Pattern>,
     #[serde(default, rename = "fallback-reasons")]
     fallback_reasons: Vec<Pattern>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    cases: Vec<Case>,
+}
+
+/// Other causes and advice, for the errors of a kind that match `when`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Case {
+    when: Pattern,
+    #[serde(default)]
+    causes: Vec<String>,
+    advice: String,
+    #[serde(default)]
+    source: String,
+}
+
+/// What a kind has to say about one error.
+pub struct Guidance<'a> {
+    pub causes: &'a [String],
+    pub advice: &'a str,
+    pub source: &'a str,
 }
 
 /// What follows from a kind of failure.
@@ -258,7 +279,10 @@ impl RuleFile {
                     .hint("use letters, digits and hyphens, as in \"no-binary-for-gpu\""));
             }
         }
-        for (meaning, kind, source) in self.patterns() {
+        let cases = self.kind.iter().flat_map(|kind| {
+            kind.cases.iter().map(|case| (Meaning::Cause, Some(kind.name.as_str()), case.when.as_str()))
+        });
+        for (meaning, kind, source) in self.patterns().into_iter().chain(cases) {
             let place = kind.map_or(format!("{meaning:?}").to_lowercase(), |kind| format!("kind {kind}"));
             let regex = matcher::compile(source).map_err(|error| {
                 BadInput::new(format!("{place}: {error}"))
@@ -273,11 +297,21 @@ impl RuleFile {
 }
 
 impl KnownKind {
+    pub fn guidance(&self, error: &str) -> Guidance<'_> {
+        let fits =
+            |case: &&Case| matcher::compile(&case.when).is_ok_and(|when| when.is_match(error.as_bytes()));
+        match self.cases.iter().find(fits) {
+            Some(Case { causes, advice, source, .. }) => Guidance { causes, advice, source },
+            None => Guidance { causes: &self.causes, advice: &self.advice, source: &self.source },
+        }
+    }
+
     /// A user who adds a wording to a built-in kind need not repeat its advice.
     fn inherit(&mut self) {
         if let Some(builtin) = BUILTIN.kind.iter().find(|kind| kind.name == self.name) {
             if self.advice.is_empty() && self.source.is_empty() {
                 self.source.clone_from(&builtin.source);
+                self.cases.extend(builtin.cases.iter().cloned());
             }
             for (own, inherited) in [(&mut self.title, &builtin.title), (&mut self.advice, &builtin.advice)] {
                 if own.is_empty() {

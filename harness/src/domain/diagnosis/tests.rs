@@ -150,6 +150,39 @@ fn the_line_that_matters_is_found() {
 }
 
 #[test]
+fn the_log_s_own_line_beats_a_title_a_hint_and_the_parent_s_exception() {
+    for (log, error) in [
+        (
+            "# hipErrorInvalidImage\nCUDA error: device kernel image is invalid",
+            "CUDA error: device kernel image is invalid",
+        ),
+        (
+            "Search for `hipErrorInvalidValue' in\nCUDA error: invalid argument",
+            "CUDA error: invalid argument",
+        ),
+        ("8%|# | 4/52 [00:20, 5.00s/it]Fatal Python error: Aborted\nEOFError", "Fatal Python error: Aborted"),
+        ("a.c: Assertion `x' failed.\nAborted (core dumped)\nEOFError", "a.c: Assertion `x' failed."),
+        ("KeyError: 1\nSegmentation fault", "KeyError: 1"),
+    ] {
+        assert_eq!(RULES.diagnose(log).unwrap().error, error);
+    }
+}
+
+#[test]
+fn advice_fits_the_error() {
+    let advice = |log| {
+        let found = RULES.diagnose(log).unwrap();
+        RULES.kind(&found.kind).unwrap().guidance(&found.error).advice
+    };
+    assert!(advice("HIP out of memory").contains("shrink the batch"));
+    assert!(advice("what(): std::bad_alloc").contains("from one build"));
+    assert!(advice("MemoryError: x").contains("free -h"));
+    assert!(
+        advice("Configured ROCm binary not found at libbitsandbytes_rocm84.so").contains("BNB_ROCM_VERSION")
+    );
+}
+
+#[test]
 fn a_probe_s_findings_are_its_error() {
     let wrong = |mean| RULES.diagnose(&format!("[gfxmatrix] fail: wrong result: mean {mean}\n")).unwrap();
     assert_eq!((&*wrong("0.25").kind, &*wrong("0.25").error), ("wrong-result", "wrong result: mean 0.25"));

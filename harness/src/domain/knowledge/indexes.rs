@@ -42,6 +42,14 @@ impl Indexes {
         self.index.iter().map(|index| index.name.as_str())
     }
 
+    /// The short name that stands for this address.
+    pub fn name_of(&self, url: &str) -> Option<String> {
+        let url = url.trim_end_matches('/');
+        let number = url.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').len();
+        let mut names = self.names().map(|name| name.replace("{version}", &url[number..]));
+        names.find(|name| self.get(name).is_some_and(|index| index.url.trim_end_matches('/') == url))
+    }
+
     pub fn get(&self, name: &str) -> Option<NamedIndex> {
         let name = name.to_ascii_lowercase();
         self.index.iter().find_map(|index| {

@@ -25,12 +25,14 @@ pub struct Workaround {
     targets: Vec<String>,
     gpu: bool,
     package: Option<String>,
+    error: Option<String>,
     pub env: BTreeMap<String, String>,
     pub setup: Vec<String>,
     pub rocm_setup: bool,
     pub init_order: Option<String>,
     pub paste: Option<String>,
     pub note: Option<String>,
+    pub source: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,6 +55,10 @@ impl Workarounds {
         all.extend(builtin);
         all.iter().try_for_each(Workaround::check)?;
         Ok(Workarounds { all, targets })
+    }
+
+    pub fn none() -> Workarounds {
+        Workarounds { all: Vec::new(), targets: Targets::builtin() }
     }
 
     /// Those that suit the failure, the likeliest first, with its target's values filled in.
@@ -113,6 +119,7 @@ impl Workaround {
             && (self.targets.is_empty() || has(&self.targets, failure.gfx.as_str()))
             && (self.only_for.is_empty() || has(&self.only_for, failure.kind.as_deref().unwrap_or_default()))
             && self.package.as_ref().is_none_or(is_installed)
+            && self.error.as_ref().is_none_or(|part| failure.error.iter().any(|error| error.contains(part)))
     }
 
     fn check(&self) -> Result<(), BadInput> {
@@ -202,6 +209,28 @@ mod tests {
             offered.iter().any(|one| one.env.contains_key("QD_ENABLE_HIP_MEMPOOL"))
         };
         assert_eq!([offers("gfx1201"), offers("gfx1100")], [true, false]);
+    }
+
+    #[test]
+    fn each_failure_gets_the_switches_that_threads_name_for_it_with_their_source() {
+        let packages = vec![Package { name: "genesis-world".into(), ..Default::default() }];
+        let environment = Environment { packages, ..Default::default() };
+        let place = |kind, error: &str, variable| {
+            let failure = CellResult { error: Some(error.to_owned()), ..failure("gfx942", kind) };
+            let offered = load("").unwrap().for_failure(&failure, Some(&environment));
+            offered.iter().position(|one| one.env.contains_key(variable) && one.source.is_some())
+        };
+        for (kind, error, variable) in [
+            ("gpu-memory-fault", "", "HSA_NO_SCRATCH_RECLAIM"),
+            ("gpu-hang", "", "GPU_MAX_HW_QUEUES"),
+            ("unknown", "", "GS_ENABLE_ZEROCOPY"),
+            ("rccl-error", "", "HSA_ENABLE_IPC_MODE_LEGACY"),
+            ("device-libs-missing", "", "ROCM_PATH"),
+            ("missing-library", "no libbitsandbytes_rocm84.so", "BNB_ROCM_VERSION"),
+        ] {
+            assert!(place(kind, error, variable).is_some_and(|place| place < 4), "{variable}");
+        }
+        assert_eq!(place("missing-library", "no libGL.so.1", "BNB_ROCM_VERSION"), None);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod actions;
 mod client;
 mod files;
+mod issue;
 mod listing;
 mod netrc_file;
 mod notes;

@@ -1,38 +1,5 @@
 //! What may be taken from a stranger's report without a second look.
 
-/// Well-known packages that a matrix may install from their usual index.
-const INSTALLABLE: &[&str] = &[
-    "torch",
-    "genesis-world",
-    "quadrants",
-    "gstaichi",
-    "taichi",
-    "numpy",
-    "numba",
-    "scipy",
-    "mujoco",
-    "bitsandbytes",
-];
-
-/// Packages worth recording, which must match torch or come from an index of their own.
-const RECORDED: &[&str] = &[
-    "torchvision",
-    "torchaudio",
-    "triton",
-    "triton-rocm",
-    "pytorch-triton-rocm",
-    "rocm",
-    "rocm-sdk-core",
-    "jax",
-    "jaxlib",
-    "jax-rocm7-plugin",
-    "jax-rocm7-pjrt",
-    "vllm",
-    "transformers",
-    "tensorflow-rocm",
-    "onnxruntime-rocm",
-];
-
 /// Variables that only switch behaviour: none names a file, a program or a host.
 const HARMLESS: &[&str] = &[
     "HSA_OVERRIDE_GFX_VERSION",
@@ -68,6 +35,11 @@ const HARMLESS: &[&str] = &[
     "QD_DEVICE_MEMORY_GB",
     "GS_ENABLE_ZEROCOPY",
     "JAX_PLATFORMS",
+    "HSA_ENABLE_IPC_MODE_LEGACY",
+    "NCCL_P2P_DISABLE",
+    "BNB_ROCM_VERSION",
+    "PYTORCH_NO_CUDA_MEMORY_CACHING",
+    "VLLM_ROCM_USE_AITER",
 ];
 
 const RELEVANT_PREFIXES: &[&str] = &[
@@ -91,6 +63,8 @@ const RELEVANT_PREFIXES: &[&str] = &[
     "NCCL_",
     "RCCL_",
     "VLLM_",
+    "SGLANG_",
+    "BNB_",
     "GGML_",
     "JULIA_AMDGPU",
     "LD_",
@@ -100,17 +74,48 @@ const RELEVANT_PREFIXES: &[&str] = &[
 
 /// The distribution's name, for a package that is known under `name`.
 pub fn package(name: &str) -> Option<&'static str> {
-    let name = name.to_ascii_lowercase().replace(['_', '.'], "-");
-    let name = match name.as_str() {
-        "pytorch" => "torch",
-        "genesis" => "genesis-world",
-        name => name,
-    };
-    INSTALLABLE.iter().chain(RECORDED).copied().find(|known| *known == name)
+    super::software::known(name).map(|known| known.name)
 }
 
-pub fn is_installable(package: &str) -> bool {
-    INSTALLABLE.contains(&package)
+pub fn is_package_name(name: &str) -> bool {
+    regex!(r"^[a-z0-9](?:[a-z0-9-]{0,80}[a-z0-9])?$").is_match(name)
+}
+
+/// A name with versions, or a public repository: nothing that names a file of this machine.
+pub fn is_plain_requirement(text: &str) -> bool {
+    regex!(r"^[A-Za-z0-9][\w.-]*(?:\[[\w,-]+\])?(?:[<>=~!]=?\d[\w.*+,<>=!]*)?$").is_match(text)
+        && !regex!(r"\.(?:whl|gz|zip|txt)$").is_match(text)
+        && text.parse::<pep508_rs::Requirement>().is_ok()
+}
+
+/// `host` is no image: in a matrix it would take the cell out of its container.
+pub fn is_image(name: &str) -> bool {
+    let shape = regex!(
+        r"^(?:[a-z0-9][a-z0-9.-]*(?::\d+)?/)?[a-z0-9]+(?:(?:[._/]|-+)[a-z0-9]+)*(?::\w[\w.-]{0,127})?(?:@sha256:[0-9a-f]{64})?$"
+    );
+    name.len() < 300 && name != "host" && shape.is_match(name)
+}
+
+/// AMD's and PyTorch's own.
+pub fn is_official_image(name: &str) -> bool {
+    is_image(name) && regex!(r"^(?:docker\.io/|ghcr\.io/)?(?:rocm|pytorch)/").is_match(name)
+}
+
+pub fn is_public_url(url: &str) -> bool {
+    regex!(r"^https://[a-z0-9.-]+(?:/[\w.+%@-]+)*/?$").is_match(url)
+        && crate::util::addresses::masked(url) == url
+}
+
+pub fn is_index_url(url: &str) -> bool {
+    regex!(r"^https://[a-z0-9-]+(?:\.[a-z0-9-]+)+(?:/[\w.+-]+)*/?$").is_match(url) && !url.contains("..")
+}
+
+/// AMD's and PyTorch's own.
+pub fn is_official_index(url: &str) -> bool {
+    let own = regex!(
+        r"^https://(?:download\.pytorch\.org|repo\.radeon\.com|(?:[a-z]+\.)?repo\.amd\.com|rocm\.(?:nightlies|prereleases)\.amd\.com)/"
+    );
+    is_index_url(url) && own.is_match(url)
 }
 
 pub fn is_relevant_variable(name: &str) -> bool {

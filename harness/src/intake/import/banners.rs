@@ -13,6 +13,9 @@ pub fn read(paste: &Paste, claims: &mut Claims) {
         if let Some(found) = regex!(r"Genesis initialized\..*?version: (?:~~<)?([\w.+]+)").captures(text) {
             claims.package("genesis-world", &found[1], Trust::Printed, line);
         }
+        if let Some(found) = regex!(r"(?:vLLM API server version|LLM engine \(v) ?([\w.+]+)").captures(text) {
+            claims.package("vllm", &found[1], Trust::Printed, line);
+        }
         let device = regex!(
             r"Running on (?:~~<)?\[(.*)\].* with backend|^Device \d+: (.*, gfx\w+)|gcnArchName(?:=|: +)'?(\w+)"
         );

@@ -11,6 +11,8 @@ pub enum Subject {
     Driver,
     Python,
     Package(String),
+    /// The index from which this package was installed.
+    Index(String),
     Variable(String),
     Context(&'static str),
 }
@@ -20,6 +22,8 @@ pub enum Subject {
 pub enum Trust {
     /// Named as a set-up that works, so not the one that fails.
     Worked,
+    /// The same, unless the report names no other: "torch 2.9.1 works, but Genesis fails".
+    SaidToWork,
     /// Follows from something else, as an integrated GPU does from its processor.
     Implied,
     Mentioned,
@@ -27,6 +31,7 @@ pub enum Trust {
     Stated,
     /// Printed by a tool.
     Printed,
+    Captured,
 }
 
 pub struct Claim {
@@ -34,6 +39,8 @@ pub struct Claim {
     pub value: String,
     pub trust: Trust,
     pub line: usize,
+    /// Said in a comment, after the report itself.
+    pub is_later: bool,
     /// A target known from a product's name, which no override changes.
     pub by_product: bool,
 }
@@ -52,6 +59,7 @@ impl Subject {
             Subject::Driver => "driver".to_owned(),
             Subject::Python => "python".to_owned(),
             Subject::Package(name) => format!("packages.{name}"),
+            Subject::Index(name) => format!("indexes.{name}"),
             Subject::Variable(name) => format!("env.{name}"),
             Subject::Context(name) => format!("context.{name}"),
         }
@@ -64,11 +72,13 @@ impl<'a> Claims<'a> {
     }
 
     pub fn add(&mut self, subject: Subject, value: &str, trust: Trust, line: &Line) {
+        let can_change = !matches!(subject, Subject::Gfx) && trust != Trust::Captured;
         self.all.push(Claim {
             subject,
             value: value.to_owned(),
-            trust,
+            trust: if line.is_cure && can_change { Trust::Worked } else { trust },
             line: line.number,
+            is_later: line.is_later,
             by_product: false,
         });
     }
@@ -97,6 +107,7 @@ impl<'a> Claims<'a> {
                 value: target.name.clone(),
                 trust: if is_processor { trust.min(Trust::Implied) } else { trust },
                 line: line.number,
+                is_later: line.is_later,
                 by_product: true,
             });
         }
@@ -108,6 +119,8 @@ impl<'a> Claims<'a> {
             return;
         }
         match allowlist::package(name) {
+            // "PyTorch 6.1" means its build for that ROCm.
+            Some("torch") if allowlist::major_minor(version).is_some_and(|(major, _)| major > 3) => {}
             Some(name) => {
                 if name == "rocm" || name == "rocm-sdk-core" {
                     let release = regex!(r"^(?:[7-9]|1\d)\.\d+\.\d+").find(version);
@@ -116,6 +129,7 @@ impl<'a> Claims<'a> {
                 }
                 self.add(Subject::Package(name.to_owned()), version, trust, line);
             }
+            None if line.is_cure => {}
             None => self.other_packages.push((trust, format!("{name}=={version}"))),
         }
     }

@@ -4,22 +4,20 @@ use std::collections::HashMap;
 
 use super::claims::{Claims, Subject, Trust};
 use super::paste::{Line, Paste};
-use super::{allowlist, prose};
+use super::{allowlist, stance};
 use crate::util::secrets;
 
 pub fn read(paste: &Paste, claims: &mut Claims) {
     let mut last_unset = HashMap::new();
-    for line in &paste.lines {
+    for (at, line) in paste.lines.iter().enumerate() {
         if let Some(found) = regex!(r"^(?:\S*[$#%] +)?unset ([A-Z0-9_ ]+)").captures(&line.text) {
             last_unset.extend(found[1].split(' ').map(|name| (name.to_owned(), line.number)));
         }
-        // "# " is a comment in a script, and root's prompt before a command elsewhere.
-        let is_comment = regex!(r"^# *(?:export|os\.|set )|^//").is_match(&line.text)
-            || (line.in_script && line.text.starts_with('#'));
-        if !is_comment {
-            variables(line, claims);
-            installs(line, claims);
-            images(line, claims);
+        variables(line, claims);
+        if at == 0 || !paste.lines[at - 1].text.ends_with('\\') {
+            let whole = continued(&paste.lines[at..]);
+            installs(&whole, line, claims);
+            images(&whole, line, claims);
         }
     }
     claims.all.retain(|claim| match &claim.subject {
@@ -33,13 +31,10 @@ fn variables(line: &Line, claims: &mut Claims) {
         r#"(?:(?P<verb>\b(?:set -\w+|setenv|ENV) +)|^|[^\w$-])(?P<name>[A-Z][A-Z0-9_]{2,60})"#,
         r#"(?P<sign>["']\] *= *|["'], *| = |=|: ?| )(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<bare>(?:[^\s"';&|)\]]|;gfx)*))"#
     );
-    let advice = regex!(
-        r"(?i)try setting|consider (?:passing|setting)|(?:please|you can|you may) (?:set|use)|\(set [A-Z]|To (?:enable|disable|turn)"
-    );
-    let text = advice.find(&line.text).map_or(line.text.as_str(), |advice| &line.text[..advice.start()]);
-    let is_command = line.in_script
-        || regex!(r#"^(?:\S*[$#%>❯] +)?(?:sudo |export |env |set |ENV |\$env:|docker |podman |-e |Environment=|[A-Z_0-9]+=\S*(?:$| +(?:\\|[A-Z_]+=|python|julia|uv |\.?/)))"#)
-            .is_match(text);
+    let text = &line.text[..stance::hint_in(&line.text).unwrap_or(line.text.len())];
+    let is_command = line.in_script || stance::is_command(text);
+    let remark = regex!(r"=.*?( # )").captures(text).and_then(|found| found.get(1)).filter(|_| is_command);
+    let text = &text[..remark.map_or(text.len(), |remark| remark.start())];
     let mut from = 0;
     while let Some(found) = assignment.captures_at(text, from) {
         let Some(name) = found.name("name") else { break };
@@ -56,10 +51,17 @@ fn variables(line: &Line, claims: &mut Claims) {
             _ if regex!(r"^[A-Z_]{3,}:").is_match(value) => false,
             _ => allowlist::is_harmless(name, value) && value.contains(|c: char| c.is_ascii_digit()),
         };
-        if is_set && allowlist::is_relevant_variable(name) && !secrets::is_secret_name(name) {
+        // What a shell would have filled in is not in the report.
+        if is_set
+            && !value.starts_with("$(")
+            && allowlist::is_relevant_variable(name)
+            && !secrets::is_secret_name(name)
+        {
             let trust = match () {
                 () if is_command => Trust::Stated,
-                () if prose::is_cure(text, at) => Trust::Worked,
+                () if stance::is_cure(text, at) || stance::fails_for_lack_of(text, at) => Trust::Worked,
+                // In a comment it is something that was tried since.
+                () if line.is_later && !line.is_cure => continue,
                 () => Trust::Mentioned,
             };
             claims.add(Subject::Variable(name.to_owned()), value, trust, line);
@@ -67,35 +69,88 @@ fn variables(line: &Line, claims: &mut Claims) {
     }
 }
 
-fn installs(line: &Line, claims: &mut Claims) {
-    let command =
-        regex!(r"^(?:\S*[$#%>] +|RUN |!|- )?(?:sudo |uv |python3? -m )?(?:pip3? install|uv add) ([^;&|#]*)");
-    let Some(found) = command.captures(&line.text) else { return };
-    let mut previous = "";
+/// The first line, with those that a backslash joins to it.
+fn continued(lines: &[Line]) -> String {
+    let length = lines.iter().take(100).take_while(|line| line.text.ends_with('\\')).count() + 1;
+    lines.iter().take(length).map(|line| line.text.trim_end_matches('\\')).collect::<Vec<_>>().join(" ")
+}
+
+fn installs(whole: &str, line: &Line, claims: &mut Claims) {
+    let command = regex!(
+        r"(?:^(?:[^=]*[$#%>] +|RUN |!|- )?|&& |: )(?:sudo |uv |python3? -m )?(?:pip3? install|uv add) ([^;&|#]*)"
+    );
+    let Some(found) = command.captures(whole) else { return };
+    let (mut previous, mut index, mut named) = ("", None, Vec::new());
     for word in found[1].split_whitespace().map(|word| word.trim_matches(['"', '\''])) {
-        let is_option_value =
-            regex!(r"^(?:-[ifrc]|--[\w-]*(?:index|url|links|strategy|python))$").is_match(previous);
+        let (option, value) =
+            word.split_once('=').filter(|_| word.starts_with("--")).unwrap_or((previous, word));
         previous = word;
-        if word.starts_with(['-', '\\', '.']) || is_option_value {
+        if regex!(r"^(?:-[if]|--(?:extra-|default-)?index(?:-url)?|--find-links)$").is_match(option) {
+            index = index.filter(|_| option.contains("extra")).or(Some(value));
+            continue;
+        }
+        if word.starts_with(['-', '.'])
+            || regex!(r"^(?:-[rcet]|--[\w-]*(?:strategy|python|target))$").is_match(option)
+        {
             continue;
         }
         let name = word.split(['=', '<', '>', '[', '~']).next().unwrap_or_default();
+        named.push(crate::domain::spec::normalise_package(name));
         match (allowlist::package(name), word.split_once("==")) {
             (Some(name), Some((_, version))) => claims.package(name, version, Trust::Mentioned, line),
-            (Some(_), None) => {}
-            (None, _) => claims.other_packages.push((Trust::Stated, word.to_owned())),
+            (None, _) if !line.is_cure => claims.other_packages.push((Trust::Stated, word.to_owned())),
+            _ => {}
+        }
+    }
+    if let Some(index) = index.filter(|index| index.contains("://")) {
+        for name in named.into_iter().filter(|name| allowlist::is_package_name(name)) {
+            claims.add(Subject::Index(name), index, Trust::Stated, line);
         }
     }
 }
 
-fn images(line: &Line, claims: &mut Claims) {
-    let Some(image) =
-        regex!(r"(?:^|[\s:]|docker\.io/)(rocm/[\w.-]{1,60}:[\w.-]{0,100}\w)").captures(&line.text)
-    else {
-        return;
+fn images(whole: &str, line: &Line, claims: &mut Claims) {
+    let named = regex!(
+        r"^FROM (?:--\S+ )?(\S+)|\b(?:docker|podman) pull (\S+)|docker://(\S+)",
+        r#"|^\W*(?i:(?:docker |container |base )?image|docker|container)(?: used)? *[:|] *["']?([^\s"']+)"#
+    );
+    let mentioned = regex!(r"(?:^|[\s:(]|docker\.io/)((?:rocm|lmsysorg|vllm)/[\w.-]{1,60}:[\w.-]{0,100}\w)");
+    let group = |sign: &regex::Regex| {
+        Some(sign.captures(whole)?.iter().skip(1).flatten().next()?.as_str().to_owned())
     };
-    claims.add(Subject::Context("image"), &image[1], Trust::Stated, line);
-    if let Some(version) = regex!(r":(?:rocm)?(\d+\.\d+(?:\.\d+)?)").captures(&image[1]) {
-        claims.add(Subject::Rocm, &version[1], Trust::Implied, line);
+    // With neither a tag nor an owner, it is one that the reporter built, or just a word.
+    let is_image = |name: &String| {
+        allowlist::is_image(name)
+            && regex!(r"[a-z].*[/:]").is_match(name)
+            && !regex!(r"\.(?:png|jpe?g)$").is_match(name)
+    };
+    let stated = image_that_is_run(whole).filter(is_image).or_else(|| group(named).filter(is_image));
+    let trust = if stated.is_some() { Trust::Stated } else { Trust::Mentioned };
+    let Some(image) = stated.or_else(|| group(mentioned).filter(is_image)) else { return };
+    let at = whole.find(&image).unwrap_or(0);
+    let works = stance::works_on(&whole[stance::clause(whole, at).start..at]).is_some();
+    let trust = if works { Trust::Worked } else { trust };
+    claims.add(Subject::Context("image"), &image, trust, line);
+    let rocm = regex!(
+        r"^(?:docker\.io/)?rocm/(?:dev-[\w.-]+|rocm-terminal):(\d+\.\d+(?:\.\d+)?)|:.*rocm-?(\d+\.\d+(?:\.\d+)?)"
+    );
+    if let Some(version) = rocm.captures(&image).and_then(|found| found.iter().skip(1).flatten().next()) {
+        claims.add(Subject::Rocm, version.as_str(), trust.min(Trust::Implied), line);
+    }
+}
+
+/// The first word of `docker run` that is neither an option nor an option's value.
+fn image_that_is_run(whole: &str) -> Option<String> {
+    let rest = &whole[regex!(r"\b(?:docker|podman) (?:container )?(?:run|create) ").find(whole)?.end()..];
+    let rest = regex!(r#"\$\([^)]*\)|"[^"]*"|'[^']*'"#).replace_all(rest, "X");
+    let takes_no_value =
+        regex!(r"^(?:-[itdP]+|--(?:rm|privileged|init|interactive|tty|detach|read-only|replace))$|=");
+    let mut words = rest.split_whitespace();
+    loop {
+        match words.next()? {
+            word if !word.starts_with('-') => return Some(word.to_owned()),
+            option if !takes_no_value.is_match(option) => _ = words.next(),
+            _ => {}
+        }
     }
 }

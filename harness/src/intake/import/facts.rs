@@ -43,6 +43,7 @@ pub struct Source {
 pub fn settle(mut claims: Claims, paste: &Paste) -> Report {
     let mut report = Report::default();
     claims.all.sort_by_key(|claim| claim.line);
+    defer_to_first_post(&mut claims.all);
     report.questions.extend(set_aside_false_rocm(&mut claims.all));
     let mut by_subject: BTreeMap<&Subject, Vec<&Claim>> = BTreeMap::new();
     for claim in &claims.all {
@@ -55,12 +56,12 @@ pub fn settle(mut claims: Claims, paste: &Paste) -> Report {
         }
         let best = most_trusted(&about);
         let differs = |claim: &&&Claim| best.is_none_or(|best| !agree(&best.value, &claim.value));
-        if let Some(good) = about.iter().filter(differs).find(|claim| claim.trust == Trust::Worked) {
+        if let Some(good) = about.iter().filter(differs).find(|claim| claim.trust <= Trust::SaidToWork) {
             report.worked.insert(subject.path(), good.value.clone());
         }
         let Some(best) = best else { continue };
         let rival = about.iter().filter(differs).find(|claim| claim.trust >= Trust::Stated);
-        if let Some(rival) = rival.filter(|_| !matches!(subject, Subject::Context(_))) {
+        if let Some(rival) = rival.filter(|_| !matches!(subject, Subject::Context(_) | Subject::Index(_))) {
             report.questions.push(disagreement(best, rival));
         }
         report.record(best, paste);
@@ -75,10 +76,14 @@ pub fn settle(mut claims: Claims, paste: &Paste) -> Report {
         gpus.iter().find(is_rival).zip(chosen.first()).map(|(rival, best)| disagreement(best, rival)),
     );
     for claim in chosen {
+        report.only_by_processor.extend((claim.trust == Trust::Implied).then(|| claim.value.clone()));
+        report.is_own_gpu |= claim.trust >= Trust::Stated;
         report.record(claim, paste);
     }
     // What the reporter installed by hand comes before what a listing shows.
     claims.other_packages.sort_by_key(|(trust, _)| *trust);
+    let by_hand = claims.other_packages.iter().filter(|(trust, _)| *trust == Trust::Stated);
+    report.installed_by_hand = by_hand.map(|(_, name)| name.clone()).take(MAX_OTHER_PACKAGES).collect();
     let mut seen = HashSet::new();
     let others = claims.other_packages.iter().map(|(_, name)| name).filter(|name| seen.insert(*name));
     report.other_packages =
@@ -99,12 +104,30 @@ impl Report {
             Subject::Driver => self.facts.driver = Some(value),
             Subject::Python => self.facts.python = Some(value),
             Subject::Package(name) => drop(self.facts.packages.insert(name.clone(), value)),
+            Subject::Index(name) => drop(self.indexes.insert(name.clone(), value)),
             Subject::Variable(name) => drop(self.facts.env.insert(name.clone(), value)),
             Subject::Context(name) => drop(self.context.insert((*name).to_owned(), value)),
         }
-        let line = &paste.lines[paste.lines.partition_point(|line| line.number < claim.line)];
-        let text = shorten(&line.raw.split_whitespace().collect::<Vec<_>>().join(" "), MAX_SOURCE_CHARS);
+        let raw = paste.line(claim.line).map_or("", |line| &line.raw);
+        let text = shorten(&raw.split_whitespace().collect::<Vec<_>>().join(" "), MAX_SOURCE_CHARS);
         self.sources.insert(path, Source { line: claim.line, text });
+    }
+}
+
+/// A comment may fill a gap, but a version that differs from the report's was tried afterwards.
+fn defer_to_first_post(claims: &mut [Claim]) {
+    let is_first =
+        |claim: &&Claim| !claim.is_later && claim.trust > Trust::Implied && claim.subject != Subject::Gfx;
+    let first: BTreeMap<Subject, String> = claims
+        .iter()
+        .rev()
+        .filter(is_first)
+        .map(|claim| (claim.subject.clone(), claim.value.clone()))
+        .collect();
+    for claim in claims.iter_mut().filter(|claim| claim.is_later && claim.trust != Trust::Captured) {
+        if first.get(&claim.subject).is_some_and(|value| !agree(value, &claim.value)) {
+            claim.trust = claim.trust.min(Trust::Implied);
+        }
     }
 }
 
@@ -115,7 +138,8 @@ fn set_aside_false_rocm(claims: &mut Vec<Claim>) -> Option<String> {
     let mut question = None;
     claims.retain_mut(|claim| {
         let repeats_driver = claim.trust < Trust::Printed && Some(&claim.value) == driver.as_ref();
-        if claim.subject != Subject::Rocm || (allowlist::is_rocm_version(&claim.value) && !repeats_driver) {
+        let is_sure = claim.subject != Subject::Rocm || claim.trust == Trust::Captured;
+        if is_sure || (allowlist::is_rocm_version(&claim.value) && !repeats_driver) {
             return true;
         }
         question.get_or_insert(format!(
@@ -132,7 +156,9 @@ fn set_aside_false_rocm(claims: &mut Vec<Claim>) -> Option<String> {
 fn most_trusted<'a>(claims: &[&'a Claim]) -> Option<&'a Claim> {
     let believed = || claims.iter().copied().filter(|claim| claim.trust > Trust::Worked);
     let first = believed().min_by_key(|claim| Reverse(claim.trust))?;
-    if matches!(first.subject, Subject::Variable(_)) {
+    if first.trust == Trust::Captured
+        || matches!(first.subject, Subject::Variable(_) | Subject::Index(_) | Subject::Context("image"))
+    {
         return Some(first);
     }
     let fuller = believed().filter(|claim| {
@@ -163,6 +189,8 @@ fn disagreement(taken: &Claim, rival: &Claim) -> String {
 /// The most trusted targets. Under an override the runtime reports the target that the GPU poses
 /// as, so another claim must supply the true one.
 fn true_targets<'a>(claims: &[&'a Claim], posing_as: Option<&str>, targets: &Targets) -> Vec<&'a Claim> {
+    // The kernel, from which a capture has its targets, knows of no override.
+    let posing_as = posing_as.filter(|_| claims.iter().all(|claim| claim.trust != Trust::Captured));
     let believed = |claim: &&&Claim| claim.trust > Trust::Implied;
     let products: HashSet<&str> =
         claims.iter().filter(believed).filter(|claim| claim.by_product).map(|claim| &*claim.value).collect();
@@ -176,9 +204,19 @@ fn true_targets<'a>(claims: &[&'a Claim], posing_as: Option<&str>, targets: &Tar
         .filter_map(|product| targets.get(product))
         .flat_map(|target| target.overrides.iter().filter_map(|value| name_from_override(value)))
         .collect();
+    // Or the tool shows the two on one line.
+    let only_by_product: HashSet<&str> = printed(true).difference(&printed(false)).copied().collect();
+    let lines: HashSet<usize> = claims
+        .iter()
+        .filter(|claim| claim.by_product && only_by_product.contains(&*claim.value))
+        .map(|claim| claim.line)
+        .collect();
+    let is_beside_it = |claim: &Claim| claim.trust == Trust::Printed && lines.contains(&claim.line);
     let has_other = claims.iter().filter(believed).any(|claim| Some(&*claim.value) != posing_as);
     let is_pose = |claim: &Claim| {
-        let suspect = (has_other && Some(&*claim.value) == posing_as) || usual.contains(&claim.value);
+        let suspect = (has_other && Some(&*claim.value) == posing_as)
+            || usual.contains(&claim.value)
+            || is_beside_it(claim);
         suspect && !products.contains(&*claim.value)
     };
     let candidates = || claims.iter().copied().filter(|claim| !is_pose(claim));

@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
+use super::thread::{self, Post, Speaker};
 use crate::util::error::BadInput;
 use crate::util::input;
 
 pub struct Issue {
-    /// The body, the reporter's own comments, then the title.
-    pub text: String,
+    /// The reporter comes first. Lines are counted through the body, the comments and then the title.
+    pub speakers: Vec<Speaker>,
     pub url: Option<String>,
     pub doubt: Option<String>,
 }
@@ -36,20 +37,25 @@ pub fn read(text: &str) -> Result<Option<Issue>, BadInput> {
     let Some(body) = issue["body"].as_str() else {
         return Err(BadInput::new("the issue's JSON has no `body`").hint(hint));
     };
-    let author = |post: &Value| post["author"]["login"].as_str().map(str::to_owned);
+    let author = |post: &Value| {
+        ["author", "user"].iter().find_map(|key| post[key]["login"].as_str()).map(str::to_owned)
+    };
     let comments = issue["comments"].as_array().map_or(&[][..], Vec::as_slice);
-    // Other people's comments describe other machines.
-    let own = comments.iter().filter(|comment| author(issue).is_some() && author(comment) == author(issue));
-    let unquoted = own
-        .filter_map(|comment| comment["body"].as_str())
-        .map(|comment| comment.lines().filter(|line| !line.starts_with("> ")).collect::<Vec<_>>().join("\n"));
-    let title = issue["title"].as_str().map(str::to_owned);
-    let posts: Vec<String> = [body.to_owned()].into_iter().chain(unquoted).chain(title).collect();
+    let reporter = Some(author(issue).unwrap_or_default());
+    let later = comments.iter().filter_map(|post| Some((author(post), post["body"].as_str()?.to_owned())));
+    let title = issue["title"].as_str().map(|title| (reporter.clone(), format!("Title: {title}")));
+    let mut next_line = 1;
+    let posts = [(reporter, body.to_owned())].into_iter().chain(later).chain(title).map(|(name, text)| {
+        let post = Post { first_line: next_line, text: input::decode(text.as_bytes()) };
+        next_line += post.text.lines().count() + 1;
+        (name, post)
+    });
     let url = ["html_url", "url"].iter().find_map(|key| issue[key].as_str());
     let is_plain_url = |url: &&str| regex!(r"^https://[\w./-]{1,200}$").is_match(url);
-    let unread = "Which comments are the reporter's? None was read, as the JSON has no `author`.";
+    let unread =
+        "Which comments are the reporter's? Each was taken as another person's, as the JSON has no `author`.";
     Ok(Some(Issue {
-        text: input::decode(posts.join("\n\n").as_bytes()),
+        speakers: thread::speakers(posts),
         url: url.filter(is_plain_url).map(str::to_owned),
         doubt: (author(issue).is_none() && !comments.is_empty()).then(|| unread.to_owned()),
     }))

@@ -1,5 +1,8 @@
 //! Undoes what pasting does to text, and drops what the reporter did not write.
 
+use super::scripts::{self, Script};
+use super::stance;
+use super::thread::Post;
 use crate::util::secrets;
 use crate::util::text::{is_invisible, shorten, strip_colour};
 
@@ -8,8 +11,10 @@ const MAX_FACT_CHARS: usize = 2000;
 
 pub struct Paste {
     pub lines: Vec<Line>,
+    pub scripts: Vec<Script>,
 }
 
+#[derive(Default)]
 pub struct Line {
     /// Counted from 1.
     pub number: usize,
@@ -20,11 +25,32 @@ pub struct Line {
     /// The fenced block that holds the line: its first line's number, and its language.
     pub fence: Option<(usize, String)>,
     pub in_script: bool,
+    /// In a comment, after the speaker's first post.
+    pub is_later: bool,
+    /// Part of what made the failure go away.
+    pub is_cure: bool,
 }
 
 impl Paste {
-    pub fn new(text: &str) -> Paste {
-        let text = strip_colour(text).replace(is_invisible, "").replace(['\u{a0}', '\u{202f}'], " ");
+    /// All that one person wrote.
+    pub fn new(posts: &[Post]) -> Paste {
+        let mut paste = Paste { lines: Vec::new(), scripts: Vec::new() };
+        for (index, post) in posts.iter().enumerate() {
+            let mut lines = Paste::lines_of(post, index > 0);
+            paste.scripts.extend(scripts::take(&mut lines));
+            stance::mark(&mut lines);
+            paste.lines.extend(lines);
+        }
+        paste.scripts.truncate(scripts::MAX_SCRIPTS);
+        paste
+    }
+
+    pub fn line(&self, number: usize) -> Option<&Line> {
+        self.lines.get(self.lines.partition_point(|line| line.number < number))
+    }
+
+    fn lines_of(post: &Post, is_later: bool) -> Vec<Line> {
+        let text = strip_colour(&post.text).replace(is_invisible, "").replace(['\u{a0}', '\u{202f}'], " ");
         let text = regex!(r"(?s)<!--.*?-->")
             .replace_all(&text, |comment: &regex::Captures| "\n".repeat(comment[0].matches('\n').count()));
         let text = secrets::redact(&text);
@@ -35,18 +61,18 @@ impl Paste {
         .replace_all(&text, "${1}***");
         let mut lines = Vec::new();
         let mut fence = None;
-        for (index, line) in text.lines().enumerate() {
+        for (number, line) in (post.first_line..).zip(text.lines()) {
             let raw = regex!(r"^ *(?:>(?: |$)|>> |>>> >)+").replace(line, "");
             if let Some(mark) = regex!(r"^\s*(?:`{3,}|~~~) *([\w+-]*)\s*$").captures(&raw) {
-                fence = fence.is_none().then(|| (index + 1, mark[1].to_ascii_lowercase()));
+                fence = fence.is_none().then(|| (number, mark[1].to_ascii_lowercase()));
                 continue;
             }
             let (raw, text) = (raw.to_string(), plain(&raw));
-            lines.push(Line { number: index + 1, raw, text, fence: fence.clone(), in_script: false });
+            lines.push(Line { number, raw, text, fence: fence.clone(), is_later, ..Line::default() });
         }
         label_columns(&mut lines);
         label_answers(&mut lines);
-        Paste { lines }
+        lines
     }
 
     /// The lines that may state facts.
@@ -54,22 +80,28 @@ impl Paste {
         self.lines.iter().filter(|line| !line.in_script && !line.text.is_empty())
     }
 
-    /// The text in which to look for the failure.
-    pub fn log(&self) -> String {
+    /// The text in which to look for the failure: the first post, or the later ones.
+    pub fn log(&self, later: bool) -> String {
         let shown = |line: &&Line| !line.in_script && (!line.text.is_empty() || line.raw.trim().is_empty());
-        self.lines.iter().filter(shown).flat_map(|line| [&line.raw, "\n"]).collect()
+        self.lines
+            .iter()
+            .filter(|line| line.is_later == later)
+            .filter(shown)
+            .flat_map(|line| [&line.raw, "\n"])
+            .collect()
     }
 }
 
 fn plain(line: &str) -> String {
     let line = shorten(line.trim(), MAX_FACT_CHARS);
     let not_written = regex!(
-        r"(?i)^[-*] \[ \].*|^_No response_$|~~[^~<]+~~|[\[(<](?:e\.? ?g\b|ex\.|for example|example|such as)[^\])>]*[\])>]?",
+        r"(?i)^[-*] \[ \].*|^_No response_$|^labels:.*|~~[^~<]+~~|[\[(<](?:e\.? ?g\b|ex\.|for example|example|such as)[^\])>]*[\])>]?",
         r"|\b(?:e\.g\b|eg\.|for example\b|example:|such as\b).*"
     );
     let markup = regex!(r"\*\*|`|</?(?:details|summary|b|code|pre|br|p)\b[^>]*>|^[-*] \[[xX]\]");
     let line = not_written.replace_all(&line, "");
     let line = regex!(r"(\d) \+ ?(rocm\d)").replace_all(&line, "${1}+${2}");
+    let line = regex!(r"(?i)\bGenesis World\b").replace_all(&line, "genesis-world");
     markup.replace_all(&line, "").replace(['“', '”'], "\"").replace('：', ":").trim().to_owned()
 }
 
@@ -99,8 +131,8 @@ fn label_columns(lines: &mut [Line]) {
 fn label_answers(lines: &mut [Line]) {
     let field = regex!(
         r"(?i)^#* *((?:your |installed )?(?:AMD )?(?:GPUs?|graphics card|CPU|OS|operating system|ROCm|python|(?:py)?torch|genesis",
-        r"|quadrants|(?:amdgpu |kernel |GPU[ -])?driver|kernel|release version or commit ID)",
-        r"(?: (?:version|model|name|architecture)s?)?) *[:?]?$"
+        r"|quadrants|(?:amdgpu |kernel |GPU[ -])?driver|kernel|release version or commit ID|(?:docker |container )?image|vllm|sglang|jax)",
+        r"(?: (?:version|model|name|architecture)s?)?|GPU model and memory|operating systems) *[:?]?$"
     );
     let (mut label, mut answered) = (None, false);
     for line in lines {

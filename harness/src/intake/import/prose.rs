@@ -1,10 +1,9 @@
 //! Sentences, bullet lists and the answers in a form.
 
-use std::ops::Range;
-
 use super::allowlist;
 use super::claims::{Claims, Subject, Trust};
 use super::paste::{Line, Paste};
+use super::stance::{clause, is_cure_by_version, works_on};
 
 pub fn read(paste: &Paste, claims: &mut Claims) {
     let mut in_list_of_targets = false;
@@ -28,10 +27,15 @@ pub fn read(paste: &Paste, claims: &mut Claims) {
         if let Some(found) = release.captures(&line.text).filter(|_| about_genesis) {
             claims.package("genesis-world", &found[1], Trust::Stated, line);
         }
-        let os = regex!(
-            r"\b(Ubuntu \d\d\.\d\d|Debian(?: GNU/Linux)? \d+|Fedora \d+|Arch Linux|Windows 1[01]|WSL2?)\b"
-        );
-        claims.capture(Subject::Context("os"), os, Trust::Mentioned, line);
+        rocm_field(line, claims);
+        system(line, claims);
+        let in_a_path = regex!(r"[/\\]lib(?:64)?/python(3\.\d{1,2})/|[/\\]Python(3)(\d{1,2})[/\\]");
+        if let Some(found) =
+            in_a_path.captures(&line.text).filter(|_| regex!(r#"File "|-packages"#).is_match(&line.text))
+        {
+            let numbers: Vec<&str> = found.iter().skip(1).flatten().map(|number| number.as_str()).collect();
+            claims.add(Subject::Python, &numbers.join("."), Trust::Implied, line);
+        }
         let kernel = regex!(r"(?i)\bkernel(?: version)?:? +(\d\.\d+\.\d+(?:-[\w.-]*\w)?)");
         claims.capture(Subject::Context("kernel"), kernel, Trust::Mentioned, line);
     }
@@ -92,13 +96,20 @@ fn versions(line: &Line, claims: &mut Claims) {
                 .is_match(before)
                 || regex!(r"^(?:\+| or (?:later|newer|higher|above)|/)").is_match(after);
         let is_glued = matches!(&found["gap"], "" | "-");
-        if is_bound || (is_glued && &found["name"] != "ROCm") {
+        // "rocm6.4" is torch's build, but "rocm-6.4" is an installed one.
+        let is_rocm = &found["name"] == "ROCm" || (name == "rocm" && &found["gap"] == "-");
+        if is_bound || (is_glued && !is_rocm) {
             continue;
         }
         let is_answer = found["gap"].contains([':', '|']) || !before.contains(char::is_alphanumeric);
         let trust = match () {
             () if works_on(before).is_some() || before.ends_with("from ") => Trust::Worked,
-            () if regex!(r"^ (?:works|worked|is fine|was fine)\b").is_match(after) => Trust::Implied,
+            () if is_cure_by_version(text, at) => Trust::Worked,
+            () if regex!(r"^\)? (?:still )?(?:works|worked|(?:is|was|runs|ran) (?:fine|OK))\b")
+                .is_match(after) =>
+            {
+                Trust::SaidToWork
+            }
             () if is_answer => Trust::Stated,
             () => Trust::Mentioned,
         };
@@ -106,6 +117,11 @@ fn versions(line: &Line, claims: &mut Claims) {
         let current = found
             .name("newer")
             .map_or((&found["version"], trust), |newer| (newer.as_str(), Trust::Mentioned));
+        // "Going from A to B fixed it" has them the other way round.
+        let (older, current) = match older.filter(|_| is_cure_by_version(text, at)) {
+            Some((failing, _)) => (Some((failing, Trust::Mentioned)), (current.0, Trust::Worked)),
+            None => (older, current),
+        };
         for (version, trust) in older.into_iter().chain([current]) {
             let numbers = regex!(r"^\d+\.\d+(?:\.\d+)?").find(version).map_or("", |numbers| numbers.as_str());
             match name.as_str() {
@@ -117,7 +133,9 @@ fn versions(line: &Line, claims: &mut Claims) {
                 // Five digits make it HIP's version, as vLLM prints it.
                 "rocm" if regex!(r"\.\d{5}$").is_match(numbers) => {}
                 "rocm" => claims.add(Subject::Rocm, numbers, trust, line),
-                "amdgpu" | "amdgpu-dkms" | "kmd" => claims.add(Subject::Driver, numbers, trust, line),
+                "amdgpu" | "amdgpu-dkms" | "kmd" if allowlist::is_driver_version(numbers) => {
+                    claims.add(Subject::Driver, numbers, trust, line);
+                }
                 name if name.ends_with("driver") && allowlist::is_driver_version(numbers) => {
                     claims.add(Subject::Driver, numbers, trust, line);
                 }
@@ -128,38 +146,40 @@ fn versions(line: &Line, claims: &mut Claims) {
     }
 }
 
-/// The clause that holds the byte at `at`, with the mark that ends it.
-fn clause(text: &str, at: usize) -> Range<usize> {
-    let mut start = 0;
-    for end in regex!(r"(?i)[.!?;] |\b(?:but|while|whereas|however|though|and (?:now )?(?:fails|crashes))\b")
-        .find_iter(text)
-    {
-        if end.end() > at {
-            return start..end.end();
-        }
-        start = end.end();
+/// What a form's field for ROCm holds, whatever words stand before the number.
+fn rocm_field(line: &Line, claims: &mut Claims) {
+    let field = regex!(
+        r"(?i)^\W*(?:ROCm ?/ ?HIP|HIP ?/ ?ROCm|CUDA ?/ ?ROCm|ROCm(?: ?/ ?CUDA)?)(?: version)? *[:|] *",
+        r"(?:TheRock|ROCm|rocm-core|nightly|preview|version|v|[ -])*(\d+\.\d+(?:\.\d{1,2}\b)?)(\.\d{5})?"
+    );
+    if let Some(found) = field.captures(&line.text) {
+        // With five digits it is HIP's version, whose first two numbers are ROCm's.
+        let trust = if found.get(2).is_some() { Trust::Implied } else { Trust::Stated };
+        claims.add(Subject::Rocm, &found[1], trust, line);
     }
-    start..text.len()
 }
 
-fn is_denied(text: &str) -> bool {
-    regex!(r"(?i)\b(?:not|no longer|never|nothing|neither|none|stopped|without|fails?|crash\w*|doesnt)\b|n['’]t\b").is_match(text)
-}
-
-/// Where a clause starts to name what works: "it works fine on ...".
-fn works_on(clause: &str) -> Option<usize> {
-    let works = regex!(
-        r"(?i)\b(?:work(?:s|ed|ing)?|fine|pass(?:es|ed)|OK)\b[a-z ]{0,20}?(?:\b(?:on|with|in|under)\b|:)"
-    )
-    .find(clause)?;
-    let turns_bad =
-        regex!(r"(?i)\b(?:not|fail\w*|crash\w*|broke\w*|breaks)\b").is_match(&clause[works.end()..]);
-    (!is_denied(&clause[..works.start()]) && !turns_bad).then_some(works.start())
-}
-
-/// Whether the clause around `at` tells of a cure.
-pub fn is_cure(text: &str, at: usize) -> bool {
-    let clause = &text[clause(text, at)];
-    regex!(r"(?i)\b(?:works|worked|fix(?:es|ed)|cure[sd]|solve[sd]|workaround|goes away)\b").is_match(clause)
-        && !is_denied(clause)
+fn system(line: &Line, claims: &mut Claims) {
+    let text = line.text.as_str();
+    let is_answer =
+        regex!(r"(?i)^\W*(?:OS|operating systems?|distro|distribution|platform)\b[\w /]{0,30}[:|]")
+            .is_match(text);
+    let os = regex!(
+        r"\b(?:[Uu]buntu(?: server)? \d\d\.\d\d|Debian(?: GNU/Linux)? \d+|Fedora(?: Linux)? \d+|Arch Linux|Windows(?: 1[01])?|WSL2?|macOS)\b"
+    );
+    // "Windows" alone is a common word, and a compiler's banner names the system that it was built on.
+    let is_sure = |name: &str| (is_answer || !["Windows", "macOS"].contains(&name)) && !text.contains("GCC");
+    for found in os.find_iter(text).filter(|found| is_sure(found.as_str())) {
+        let works = works_on(&text[clause(text, found.start()).start..found.start()]).is_some();
+        let name = crate::util::text::capitalised(&found.as_str().replace(" server", ""));
+        let name = if name == "MacOS" { "macOS" } else { &name };
+        if !works {
+            claims.add(
+                Subject::Context("os"),
+                name,
+                if is_answer { Trust::Stated } else { Trust::Mentioned },
+                line,
+            );
+        }
+    }
 }

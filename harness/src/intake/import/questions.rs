@@ -4,6 +4,14 @@ use super::{Report, torch_builds};
 use crate::domain::diagnosis::{Rules, Tag};
 
 pub fn missing(report: &Report, rules: &Rules) -> Vec<String> {
+    if let Some(capture) = &report.capture {
+        let lacks_image = capture.system.container && !report.context.contains_key("image");
+        let questions = [
+            (report.kind.is_none(), "The captured command succeeded. Could you capture a run that fails?"),
+            (lacks_image, "Which image is the container from?"),
+        ];
+        return questions.into_iter().filter(|(open, _)| *open).map(|(_, text)| text.to_owned()).collect();
+    }
     let facts = &report.facts;
     let uses_python = report.probe != "hip" || !facts.packages.is_empty();
     let lacks = |package: &str| !facts.packages.contains_key(package);
@@ -19,11 +27,11 @@ pub fn missing(report: &Report, rules: &Rules) -> Vec<String> {
             "There are several GPUs. Which one was meant, and does it fail with only that one in ROCR_VISIBLE_DEVICES?",
         ),
         (
-            facts.rocm.is_none() && !asked_rocm,
+            facts.rocm.is_none() && !asked_rocm && report.involves_gpu,
             "Which ROCm is installed, if any? Please paste `cat /opt/rocm/.info/version`.",
         ),
         (
-            facts.driver.is_none(),
+            facts.driver.is_none() && report.involves_gpu,
             "Which kernel driver is loaded? Please paste `uname -r; cat /sys/module/amdgpu/version`.",
         ),
         (uses_python && facts.python.is_none(), "Which Python is it? Please paste `python --version`."),
@@ -37,7 +45,7 @@ pub fn missing(report: &Report, rules: &Rules) -> Vec<String> {
             "Where did torch come from? Please paste the install command and `pip freeze | grep -i torch`.",
         ),
         (
-            facts.env.is_empty(),
+            facts.env.is_empty() && report.involves_gpu,
             "Are any GPU variables set? Please paste `env | grep -E '^(HSA|HIP|ROC|LD)'`.",
         ),
         (

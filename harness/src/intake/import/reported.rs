@@ -2,7 +2,7 @@
 
 use super::Report;
 use crate::domain::gpu::Gpu;
-use crate::domain::model::{CellResult, Evidence, Host};
+use crate::domain::model::{CellResult, Evidence, Host, RuntimeFacts};
 use crate::domain::spec::CellSpec;
 
 impl Report {
@@ -10,7 +10,9 @@ impl Report {
     pub fn result(&self, cell: &CellSpec) -> Option<CellResult> {
         let kind = self.kind.as_deref()?;
         let verdict = self.verdict;
+        let is_used = |name: &str| self.capture.as_ref().is_none_or(|capture| capture.uses(name));
         let rocm = self.facts.rocm.iter().map(|rocm| ("rocm".to_owned(), rocm.clone()));
+        let python = self.facts.python.iter().map(|python| ("python".to_owned(), python.clone()));
         Some(CellResult {
             id: cell.id.clone(),
             axes: cell.axes.clone(),
@@ -20,10 +22,16 @@ impl Report {
             kind: self.kind.clone(),
             error: self.error.clone(),
             signature: Some(verdict.sign(self.signature.as_deref().unwrap_or(kind))),
-            versions: self.facts.packages.clone(),
+            versions: self.facts.packages.clone().into_iter().filter(|(name, _)| is_used(name)).collect(),
             env: self.facts.env.clone(),
-            facts: rocm.chain(self.context.clone()).collect(),
+            facts: rocm.chain(python).chain(self.context.clone()).collect(),
             gpus: self.gpus().into_iter().filter(|gpu| gpu.target == cell.gfx).collect(),
+            signal: self.signal.clone(),
+            exit_code: self.capture.as_ref().and_then(|capture| capture.ending.exit_code),
+            runtime: RuntimeFacts {
+                libraries: self.capture.iter().flat_map(|capture| capture.libraries.clone()).collect(),
+                ..Default::default()
+            },
             ..Default::default()
         })
     }
@@ -41,10 +49,13 @@ impl Report {
     }
 
     fn gpus(&self) -> Vec<Gpu> {
-        self.facts
-            .gfx
-            .iter()
-            .map(|target| Gpu { target: target.as_str().into(), ..Default::default() })
-            .collect()
+        let gpu = |target: &String| {
+            let captured =
+                self.capture.iter().flat_map(|capture| &capture.gpus).find(|gpu| gpu.target == *target);
+            let (product, firmware) =
+                captured.map(|gpu| (gpu.product.clone(), gpu.firmware.clone())).unwrap_or_default();
+            Gpu { target: target.as_str().into(), product, firmware, ..Default::default() }
+        };
+        self.facts.gfx.iter().map(gpu).collect()
     }
 }

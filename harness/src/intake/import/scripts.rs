@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::paste::{Line, Paste};
+use super::paste::Line;
 
-const MAX_SCRIPTS: usize = 8;
+pub const MAX_SCRIPTS: usize = 8;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Script {
@@ -14,10 +14,10 @@ pub struct Script {
     pub text: String,
 }
 
-/// Marks the lines of scripts in `paste`, and returns the scripts.
-pub fn take(paste: &mut Paste) -> Vec<Script> {
+/// Marks the lines of scripts in a post, and returns the scripts.
+pub fn take(post: &mut [Line]) -> Vec<Script> {
     let mut scripts = Vec::new();
-    for block in paste.lines.chunk_by_mut(|one, next| one.fence == next.fence) {
+    for block in post.chunk_by_mut(|one, next| one.fence == next.fence) {
         if block[0].fence.is_some() {
             scripts.extend(fenced(block));
         } else {

@@ -74,3 +74,15 @@ pub fn reported(version: &str, rocm: Option<&str>) -> Build {
         Build { version: release.to_owned(), index, pre: false, exact: false }
     }
 }
+
+/// False where the version shows that the wheel came from elsewhere, as when a later install replaced it.
+pub fn may_come_from(version: &str, index: &str) -> bool {
+    let local = version.split_once('+').map_or("", |(_, local)| local);
+    let rocm_in = |text: &str| {
+        regex!(r"(?:rocm|rocm-rel-|radeon-)(\d+\.\d+)").captures(text).map(|found| found[1].to_owned())
+    };
+    match (rocm_in(local), rocm_in(index)) {
+        (Some(built_for), Some(served)) => built_for == served,
+        _ => !regex!(r"^(?:cu\d+|cpu)$").is_match(local) || index.trim_end_matches('/').ends_with(local),
+    }
+}

@@ -65,6 +65,8 @@ pub fn fix(searcher: &Searcher, bad: &[usize], workarounds: &Workarounds) -> Res
                 paste(&Side::stored(store, &failure)?, &Side::stored(store, pass)?, &cure, &trials.cells);
             search.paste.extend(used.iter().filter_map(|used| used.paste.clone()));
             search.notes.extend(used.iter().filter_map(|used| used.note.clone()));
+            let sources = used.iter().filter_map(|used| used.source.as_ref());
+            search.notes.extend(sources.map(|source| format!("This workaround comes from {source}")));
             add_cure(&mut search, &trials.cells, &cure, pass);
             super::metric::cost::add(searcher, &trials, &cure, &point, &stored, &mut search)?;
         }

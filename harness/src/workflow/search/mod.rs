@@ -11,6 +11,7 @@ mod metric;
 mod mix;
 mod moved;
 mod named_cell;
+mod one_question;
 mod proof;
 mod recheck;
 mod regressed;
@@ -25,6 +26,7 @@ use std::fs::File;
 use anyhow::{Context, Result};
 
 pub use self::after_run::with_searches;
+pub(super) use self::one_question::{Question, ask};
 use self::regression::Side;
 pub use self::session::{Ended, Options, after_metrics, after_run, bisect, fix};
 use crate::domain::matrix::{Lookup, Matrix};
