@@ -78,12 +78,12 @@ def initialise(hip: ctypes.CDLL) -> None:
 
 
 def known_targets() -> list[str]:
-    """Those whose names the HSA runtime holds."""
-    names: set[bytes] = set()
-    for path in kit.mapped_libraries("libhsa-runtime64"):
+    """Those whose names both HIP and the HSA runtime hold."""
+    held: list[set[bytes]] = []
+    for path in kit.mapped_hip_libraries() + kit.mapped_libraries("libhsa-runtime64"):
         with open(path, "rb") as library:
-            names.update(re.findall(rb"gfx[0-9]{2,3}[0-9a-f]\b", library.read()))
-    return sorted(name.decode() for name in names)
+            held.append(set(re.findall(rb"gfx[0-9]{2,3}[0-9a-f]\b", library.read())))
+    return sorted(name.decode() for name in set.intersection(*held)) if held else []
 
 
 def allocate_parts(hip: ctypes.CDLL) -> list[ctypes.c_void_p]:

@@ -28,9 +28,11 @@ COPY --from=driver /built /opt/standin/
 RUN echo /opt/standin/libstandin.so > /etc/ld.so.preload
 
 FROM base AS trixie
+COPY host-apt.conf /etc/apt/apt.conf.d/
 RUN SUITE=trixie /opt/standin/apt-install libamdhip64-5 librocrand1
 COPY rocrand_uniform.py /opt/standin/
 
 FROM base AS sid
+COPY host-apt.conf /etc/apt/apt.conf.d/
 RUN SUITE=sid /opt/standin/apt-install libamdhip64-6 librocrand1 librocblas4
 COPY rocrand_uniform.py rocblas_sgemm.py /opt/standin/

@@ -95,7 +95,7 @@ class Observer:
 
     def _virtual_work(self, libraries: list[str]) -> dict[str, object]:
         target = _overridden_target(self._env) or self._env["STANDIN_GPUS"].partition(":")[0]
-        runtimes = [path for path in libraries if _runtime_of(path) == RUNTIMES[1]]
+        runtimes = [[path for path in libraries if _runtime_of(path) == name] for name in RUNTIMES]
         return virtual_gpu.work(self._mark, runtimes, target)
 
 

@@ -29,8 +29,11 @@ def attach(env: dict[str, str], description: str | None) -> None:
     env.update({FLAG: "1", "STANDIN_GPUS": description})
 
 
-def work(mark: str, runtimes: list[str], target: str) -> dict[str, object]:
-    """The JSON of `supervise::ReportedWork`. `target` is the one that the runtime takes the GPU for."""
+def work(mark: str, runtimes: list[list[str]], target: str) -> dict[str, object]:
+    """The JSON of `supervise::ReportedWork`.
+
+    `runtimes` has the copies of HIP that were loaded, then those of HSA. They take the GPU for a `target`.
+    """
     counters = _read(f"{mark}.launches")
     kept: list[dict[str, object]] = []
     count, formats, unserved = 0, set(), set()
@@ -45,13 +48,14 @@ def work(mark: str, runtimes: list[str], target: str) -> dict[str, object]:
             if len(kept) < MAX_CODE_OBJECTS or (flags, version) not in formats:
                 kept.append(code_object(flags, version, size, symbol))
             formats.add((flags, version))
+    is_unknown = not count and any(_all_lack(copies, target) for copies in runtimes)
     return {
         "kernels": int.from_bytes(counters[:COUNTER_BYTES], sys.byteorder),
         "runtime_kernels": int.from_bytes(counters[COUNTER_BYTES : 2 * COUNTER_BYTES], sys.byteorder),
         "code_object_count": count,
         "code_objects": kept,
         "unserved": sorted(unserved),
-        "unknown_target": target if not count and _all_lack(runtimes, target) else None,
+        "unknown_target": target if is_unknown else None,
     }
 
 
@@ -60,7 +64,7 @@ def code_object(flags: int, version: int, size: int, symbol: str) -> dict[str, o
 
 
 def _all_lack(runtimes: list[str], target: str) -> bool:
-    """Each HSA runtime holds the name of every target that it knows."""
+    """Each runtime holds the name of every target that it knows."""
     contents = [_read(path) for path in runtimes]
     return bool(contents) and all(b"gfx900" in text and target.encode() not in text for text in contents)
 

@@ -54,8 +54,8 @@ fn run_page(page: &Page) -> Result<(), String> {
 #[test]
 fn every_session_prints_what_the_page_shows() {
     ensure_base_image();
-    Ran::of(std::process::Command::new(repository().join("scripts/standin-images")).arg("gfxmatrix-standin"))
-        .exits(0);
+    let mut build = std::process::Command::new(repository().join("scripts/standin-images"));
+    Ran::of(build.args(["gfxmatrix-hip5", "gfxmatrix-standin"])).exits(0);
     let chosen = std::env::var("GFXMATRIX_MANUAL_PAGE").unwrap_or_default();
     let mut pages = pages::all();
     pages.retain(|page| page.name.ends_with(&chosen));

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Callable, Iterator
 
 import reuse
+import virtual
 from contenders import Bare, Contender, Dockerfiles, Gfxmatrix, Nox, Tools, Tox
 from workloads import GENESIS, SMALL, Workload
 
@@ -141,6 +142,9 @@ class Bench:
                 used <= 1.15 * distinct,
             )
 
+    def virtual(self) -> None:
+        row(*virtual.row(self.tools.gfxmatrix, self.rounds))
+
     def reuse(self) -> None:
         for counted in reuse.rows(self.tools.gfxmatrix, self.tools.peers / "uv"):
             row(*counted)
@@ -183,6 +187,7 @@ class Bench:
 def main() -> None:
     whole = {"small": Bench.small, "gpu": Bench.gpu, "genesis": Bench.genesis, "scale": Bench.scale}
     whole["reuse"] = Bench.reuse
+    whole["virtual"] = Bench.virtual
     parts = {**whole, "warm": Bench.warm}
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("gfxmatrix", "peers", "work"):

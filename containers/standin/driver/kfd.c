@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 
 #include "standin.h"
@@ -89,7 +90,7 @@ struct clocks {
 };
 
 struct tiling {
-    uint64_t tiles, macro_tiles;
+    uint32_t *tiles, *macro_tiles;
     uint32_t tile_count, macro_tile_count, gpu_id, address_config;
 };
 
@@ -162,9 +163,22 @@ static void get_clocks(struct clocks *clocks) {
     clocks->system_frequency = NANOSECONDS;
 }
 
-/* A plausible memory layout, for the image library. */
+static long long value_of_gpu(uint32_t gpu_id, const char *key) {
+    long long found;
+    for (int node = 1; (found = node_value(node, NULL)) >= 0; node++)
+        if (found == gpu_id)
+            return node_value(node, key);
+    return -1;
+}
+
+/* A plausible memory layout. Without one that it accepts, the runtime's image library crashes. */
 static void get_tiling(struct tiling *tiling) {
-    tiling->address_config = 0x242;
+    bool has_tables = value_of_gpu(tiling->gpu_id, "gfx_target_version") < 90000;
+    tiling->address_config = has_tables ? 0x22011003 : 0x242;
+    if (has_tables && tiling->tile_count >= 32 && tiling->macro_tile_count >= 16) {
+        memset(tiling->tiles, 0, (tiling->tile_count = 32) * sizeof *tiling->tiles);
+        memset(tiling->macro_tiles, 0, (tiling->macro_tile_count = 16) * sizeof *tiling->macro_tiles);
+    }
 }
 
 /* A negative mode asks for the current one. As in the kernel, one GPU that cannot retry keeps it off for all. */
@@ -180,14 +194,9 @@ static int set_xnack(int32_t *mode) {
 }
 
 static int get_free_memory(struct free_memory *memory) {
-    long long gpu_id;
-    for (int node = 1; (gpu_id = node_value(node, NULL)) >= 0; node++) {
-        if (gpu_id == memory->gpu_id) {
-            memory->bytes = node_value(node, "standin_vram");
-            return 0;
-        }
-    }
-    return EINVAL;
+    long long bytes = value_of_gpu(memory->gpu_id, "standin_vram");
+    memory->bytes = bytes;
+    return bytes < 0 ? EINVAL : 0;
 }
 
 static int create_queue(struct new_queue *queue) {

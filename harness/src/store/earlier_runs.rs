@@ -34,7 +34,7 @@ impl Store {
         let mut inheriting = open.clone();
         inheriting.retain(|cell| last.info.has_shared_values_of(&cell.axes));
         let query = "SELECT detail FROM results WHERE run = ? AND final = 1 AND cell = ?
-                     AND verdict NOT IN ('skipped', 'error')";
+                     AND verdict NOT IN ('skipped', 'unjudged', 'error')";
         for run in self.runs_before(last)? {
             let before = inheriting.len();
             inheriting.retain(|cell| run.info.has_shared_values_of(&cell.axes));
@@ -73,7 +73,7 @@ impl Store {
     ) -> Result<Option<LastResult>> {
         let mut select = self.db.prepare_cached(
             "SELECT detail, spec, probe FROM results JOIN runs ON runs.seq = results.run
-             WHERE cell = ? AND matrix = ? AND purpose = 'run' AND final AND verdict != 'skipped'
+             WHERE cell = ? AND matrix = ? AND purpose = 'run' AND final AND verdict NOT IN ('skipped', 'unjudged')
              ORDER BY started DESC, runs.seq DESC, verdict = 'pass' LIMIT 1",
         )?;
         let row: Option<(String, Option<String>, Option<String>)> =

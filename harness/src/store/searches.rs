@@ -52,7 +52,7 @@ impl Store {
         self.select_json(
             "SELECT detail FROM results WHERE seq IN (
                  SELECT max(results.seq) FROM results JOIN runs ON runs.seq = run
-                 WHERE matrix = ? AND final AND verdict NOT IN ('skipped', 'error') GROUP BY cell
+                 WHERE matrix = ? AND final AND verdict NOT IN ('skipped', 'unjudged', 'error') GROUP BY cell
              ) ORDER BY seq DESC LIMIT ?",
             (matrix, MAX_SURVEYED),
         )
