@@ -10,6 +10,7 @@ event is a JSON list: the process, the name of a method of `Launch`, and that me
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import json
 import os
 import re
@@ -23,7 +24,7 @@ RETRIED = ("rerun", "retried")
 # The phase of the report that pytest-forked or xdist makes up for a process that died.
 DIED = "???"
 MESSAGE_CHARS, OUTPUT_CHARS = 1500, 1500
-MAX_FORWARDED_CHARS = 200_000
+COLOUR = re.compile(r"\x1b\[[\d;]*m")
 NO_TESTS_COLLECTED = 5
 # pytest has not yet begun to capture it.
 STDERR = os.dup(2)
@@ -88,7 +89,10 @@ class Watcher:
             self.order = json.load(file)
         self.events = os.open(os.path.join(folder, "events"), os.O_WRONLY | os.O_APPEND)
         self.harm, self.forward = _compiled(self.order["harm"]), _compiled(self.order["forward"])
-        self.forwarded_chars = 0
+        self.starts = _compiled(self.order["starts"] or ())
+        # The line with which the software last started, if that was on the CPU.
+        self.cpu_start: str | None = None
+        self.forwarded: set[str] = set()
         self.files: dict[str, str] = {}
         self.hidden: dict[str, str] = {}
         self.runs_tests = self.has_left_out = self.has_faulted = False
@@ -132,12 +136,18 @@ class Watcher:
         others = [name for name in self.hidden["PYTEST_PLUGINS"].split(",") if name != __name__]
         if any(others):
             os.environ["PYTEST_PLUGINS"] = ",".join(others)
+        if faulthandler.is_enabled():
+            # Most of such a stack is pytest's own, and a few hundred of them would fill the log.
+            faulthandler.enable(
+                os.open(f"{self.folder}/{self.pid}.stack", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+            )
         # pytest captures into files with no name, which would take a crash's last words with them.
         with contextlib.suppress(AttributeError, OSError, ValueError):
             capture = self.config.pluginmanager.getplugin("capturemanager")._global_capturing
             for stream in ("out", "err"):
                 unnamed = getattr(capture, stream).tmpfile.fileno()
                 named = os.open(f"{self.folder}/{self.pid}.{stream}", os.O_RDWR | os.O_CREAT | os.O_TRUNC)
+                os.write(named, os.pread(unnamed, os.fstat(unnamed).st_size, 0))
                 os.dup2(named, unnamed, inheritable=False)
                 os.close(named)
 
@@ -157,6 +167,8 @@ class Watcher:
         return None
 
     def pytest_collectreport(self, report: Any) -> None:
+        if self.runs_tests:
+            self.pass_on(report)
         if self.runs_tests and not report.passed:
             self.tell("started", self.name(report.nodeid), "collect")
             self.tell_of(report, "collect")
@@ -218,7 +230,7 @@ class Watcher:
             self.tell_of(report, report.when)
         elif report.when == "call":
             self.tell("passed")
-        elif report.when == "teardown" and report.sections:
+        if report.when == "teardown":
             self.pass_on(report)
 
     def tell_of(self, report: Any, phase: str) -> None:
@@ -244,16 +256,30 @@ class Watcher:
 
     def pass_on(self, report: Any) -> None:
         """pytest hides what a passing test prints, a word of falling back to the CPU included."""
-        if self.order["sequence"] is not None:
+        if self.order["sequence"] is not None or not (report.sections or self.cpu_start):
             return
-        text = "\n".join(content for _, content in report.sections)
+        text = COLOUR.sub("", "\n".join(content for _, content in report.sections))
         patterns = [pattern for pattern in self.forward if pattern.search(text)]
         for line in text.splitlines() if patterns else ():
-            is_urgent = "fall" in line.lower() or "[gfxmatrix]" in line
-            has_room = is_urgent or self.forwarded_chars < MAX_FORWARDED_CHARS
-            if has_room and any(pattern.search(line) for pattern in patterns):
-                self.forwarded_chars += len(line)
+            if line not in self.forwarded and any(pattern.search(line) for pattern in patterns):
+                # Each marker counts, as a sample of a metric does. Of other lines, one is enough.
+                self.forwarded.update([] if "[gfxmatrix]" in line else [line])
                 os.write(STDERR, f"\n{line[:2000]}\n".encode(errors="replace"))
+        if self.starts:
+            self.note_backend(text, is_test=report.when == "teardown")
+
+    def note_backend(self, text: str, is_test: bool) -> None:
+        """A test that starts no backend has the one that was started before it."""
+        any_start, cpu_start = self.starts
+        starts = [
+            line[:300] if cpu_start.search(line) else None
+            for line in text.splitlines()
+            if any_start.search(line)
+        ]
+        starts = starts or [self.cpu_start]
+        self.cpu_start = starts[-1]
+        if is_test and any(starts):
+            self.tell("ran_on_cpu", next(filter(None, starts)))
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:

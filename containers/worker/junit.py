@@ -24,8 +24,8 @@ def read(path: str) -> list[TestEnd]:
     try:
         with open(path, "rb") as file:
             content = file.read()
-        if re.search(rb"<!ENTITY\s", content.replace(b"\0", b"").partition(b"<test")[0]):
-            raise ValueError("it defines entities, which no test runner needs")
+        if re.search(rb"<!DOCTYPE[^>]*\[", content.replace(b"\0", b"")):
+            raise ValueError("it defines its own entities or elements, which no test runner needs")
         if b"\0" not in content[:4]:
             # Runners copy a test's colour codes and stray bytes into the file, where XML forbids them.
             content = re.sub(rb"\x1b\[[\d;]*m|[\0-\x08\x0b\x0c\x0e-\x1f]", b"", content).lstrip()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import json
 import os
 import signal
@@ -12,7 +13,7 @@ from typing import Any, Callable, Dict, Iterator
 # The JSON of `outcome::TestEnd`.
 TestEnd = Dict[str, Any]
 FAILURES = ("fail", "crash", "timeout")
-OUTPUT_BYTES = 3000
+OUTPUT_BYTES, STACK_CHARS = 3000, 1 << 20
 
 
 def test_end(
@@ -55,6 +56,7 @@ class Launch:
         self.ends: dict[str, TestEnd] = {}
         # For each failure, its process's tests and how many of them came before it.
         self.places: dict[str, tuple[list[str], int]] = {}
+        self.on_cpu: dict[str, str] = {}
         # How many tests have died, hung or faulted the GPU.
         self.mishaps = 0
         self.last_event = time.monotonic()
@@ -63,6 +65,10 @@ class Launch:
 
     def close(self) -> None:
         os.close(self._events)
+        for pid in self.processes:
+            for kind in ("out", "err", "stack"):
+                with contextlib.suppress(OSError):
+                    os.remove(f"{self.folder}/{pid}.{kind}")
 
     def read(self) -> Iterator[None]:
         """Takes in the new events, and pauses after each mishap."""
@@ -76,6 +82,19 @@ class Launch:
             getattr(self, name)(process, *arguments)
             if self.mishaps > before:
                 yield
+
+    def take_stacks(self) -> str:
+        """Where each process that a signal killed was, down to the first frame of pytest's own."""
+        lines = []
+        for path in glob.glob(f"{glob.escape(self.folder)}/*.stack"):
+            with open(path, "r+", errors="replace") as file:
+                text = file.read(STACK_CHARS)
+                file.truncate(0)
+            is_wanted = True
+            for line in text.splitlines():
+                is_wanted = not line.startswith("  ") or (is_wanted and "/_pytest/" not in line)
+                lines += [line] if is_wanted and not line.startswith("Extension modules") else []
+        return "\n".join(lines)
 
     def busy(self) -> list[Process]:
         return [process for process in self.processes.values() if process.test is not None]
@@ -109,6 +128,10 @@ class Launch:
             process.end, process.retried, process.since = None, process.retried or end, self.last_event
         else:
             process.end = end
+
+    def ran_on_cpu(self, process: Process, line: str) -> None:
+        if process.test is not None:
+            self.on_cpu[process.test] = line
 
     def faulted(self, _: Process) -> None:
         self.mishaps += 1

@@ -12,7 +12,7 @@ from pytest_launch import TestEnd
 # last one passed, or null if it did neither or no time is left.
 Passes = Callable[[List[str], bool], Optional[bool]]
 # How often a pair must fail, and the test alone pass, before the other test is named.
-CONFIRMATIONS = 3
+CONFIRMATIONS = 4
 
 
 class Undecided(Exception):

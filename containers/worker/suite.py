@@ -26,6 +26,8 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 PLUGIN = "gfxmatrix_pytest"
 FIRST_PAUSE_SECONDS, LAST_PAUSE_SECONDS = 0.02, 0.25
 CHECK_SECONDS = 60
+# However short the limit of a test, pytest gets this long to start, and to collect each file.
+IMPORT_SECONDS = 60
 # Failures are run again for at most this many times the suite's own time, or these seconds if longer.
 RECHECK_FACTOR, RECHECK_SECONDS = 2, 300
 # With ids that change at each collection, the same test could die for ever.
@@ -49,10 +51,11 @@ class Order:
         recovery_seconds: float,
         harm: list[str],
         forward: list[str],
+        starts: list[str] | None,
     ) -> None:
         self.junit, self.only, self.test_seconds, self.reruns = junit, only, test_seconds, reruns
         self.part, self.devices, self.recovery_seconds = part, devices, recovery_seconds
-        self.harm, self.forward = harm, forward
+        self.harm, self.forward, self.starts = harm, forward, starts
 
 
 class DeviceLost(Exception):
@@ -163,7 +166,12 @@ class Suite:
                 "part": order.part,
             }
             is_narrowed = bool(done or is_again or files or order.part[1] > 1)
-            words = {"harm": order.harm, "forward": order.forward, "work": self.work + "/"}
+            words = {
+                "harm": order.harm,
+                "forward": order.forward,
+                "starts": order.starts,
+                "work": self.work + "/",
+            }
             json.dump({**plan, **words, "is_narrowed": is_narrowed}, file)
         if is_again:
             return Launch(self.folder, lambda _: None, lambda _: None)
@@ -190,8 +198,12 @@ class Suite:
         try:
             status, was_cut_short = self._wait(pid, launch)
         finally:
+            if fatal := launch.take_stacks():
+                _note(f"the Python stack at the fatal signal:\n{fatal}")
             launch.close()
             self._send()
+            for test, line in launch.on_cpu.items():
+                self._tell(kind="strayed", test=_valid(test), line=_valid(line))
         if status is not None and not process_tree.kill_descendants():
             raise DeviceLost("a process cannot be killed")
         if was_cut_short:
@@ -212,7 +224,12 @@ class Suite:
             if ended:
                 return self._conclude(launch, pid, status)
             now, limit = time.monotonic(), self.order.test_seconds
-            overdue = [process for process in launch.busy() if now - process.since > limit]
+            patience = max(limit, IMPORT_SECONDS)
+            overdue = [
+                process
+                for process in launch.busy()
+                if now - process.since > (patience if process.phase == "collect" else limit)
+            ]
             if overdue:
                 alive, hung = process_tree.descendants(), {process.pid for process in overdue}
                 stacks.print_all(os.path.dirname(self.folder), sorted(alive, key=lambda pid: pid not in hung))
@@ -222,7 +239,7 @@ class Suite:
                     else:
                         launch.died(process, None)
                 return TESTS_FAILED, True
-            if now > self.deadline or now - launch.last_event > limit:
+            if now > self.deadline or now - launch.last_event > patience:
                 return None, False
             readable = select.select([0, self.woken], [], [], pause)[0]
             if 0 in readable and not os.read(0, 4096):
@@ -230,7 +247,8 @@ class Suite:
             if self.woken in readable:
                 os.read(self.woken, 4096)
             else:
-                self.observer.sample(process_tree.descendants())
+                if self.observer.is_watching:
+                    self.observer.sample(process_tree.descendants())
                 pause = min(pause * 1.3, LAST_PAUSE_SECONDS)
 
     def _conclude(self, launch: Launch, pid: int, status: int) -> tuple[int, bool]:

@@ -12,7 +12,7 @@ use crate::support::{Project, repository};
 const PYTEST: &str = "pytest==9.1.1";
 
 /// A suite that aborts, hangs, fails, flakes, skips, fails to collect, depends on its order and has two `conftest.py`.
-pub fn write_troubled_suite(project: &Project, more: &str) {
+pub fn write_troubled_suite(project: &Project, reruns: u32) {
     let folder = repository().join("harness/tests/fixtures/suite");
     for file in
         walkdir::WalkDir::new(&folder).into_iter().flatten().filter(|entry| entry.file_type().is_file())
@@ -20,9 +20,8 @@ pub fn write_troubled_suite(project: &Project, more: &str) {
         let name = file.path().strip_prefix(&folder).unwrap().to_str().unwrap();
         project.write(name, std::fs::read(file.path()).unwrap());
     }
-    // Four reruns leave out the hang.
-    let probe = "[probes.suite]\nfiles = ['tests']\ntimeout = '8s'\nreruns = 4";
-    project.write("m.toml", format!("{probe}\n{more}"));
+    // The fourth rerun is the search for the test that upsets another, and the fifth is the hang.
+    project.write("m.toml", format!("[probes.suite]\npytest = ['tests']\ntimeout = '5s'\nreruns = {reruns}"));
 }
 
 /// Each test's result and details in one cell, by the last part of its id.
@@ -65,27 +64,28 @@ pub fn assert_each_trouble_was_told_apart(project: &Project) {
         [detail("test_fails", "exception"), detail("test_fails", "alone")],
         ["AssertionError", "fails"]
     );
-    assert_eq!(detail("test_is_upset", "after"), "tests/more/test_order.py::test_upsets");
     assert_eq!(detail("test_skips", "error"), "needs two GPUs");
-    assert!(log.contains("in test_hangs"), "the hang's stack is not in:\n{log}");
+    assert!(log.contains("in test_hangs") && log.contains("in test_aborts"), "a stack is not in:\n{log}");
     assert_eq!(error_of(project, "", "crash"), detail("test_aborts", "error"));
 }
 
-fn tells_each_trouble_apart(engine: &str) {
+fn tells_each_trouble_apart(engine: &str, reruns: u32) -> Project {
     let project = Project::new();
-    write_troubled_suite(&project, "pytest = ['tests']");
+    write_troubled_suite(&project, reruns);
     project.run_matrix(engine, "").exits(1).says("1 crash, 1 timeout, 3 fail, 1 flaky");
     assert_each_trouble_was_told_apart(&project);
+    project
 }
 
 #[test]
 fn each_trouble_of_a_suite_is_told_apart_in_local_processes() {
-    tells_each_trouble_apart("local");
+    let tests = tests_of(&tells_each_trouble_apart("local", 4), "");
+    assert_eq!(tests["test_is_upset"].1["after"], "tests/more/test_order.py::test_upsets");
 }
 
 #[test]
 fn each_trouble_of_a_suite_is_told_apart_in_docker() {
-    tells_each_trouble_apart("docker");
+    tells_each_trouble_apart("docker", 3);
 }
 
 const ENDS: &str = "import os, subprocess, sys
@@ -163,7 +163,7 @@ fn a_suite_that_proves_nothing_is_no_pass() {
     assert!(error_of(&project, "probe=leaves", "fail").starts_with("1 test did not run"));
     assert_eq!(error_of(&project, "probe=dies_last", "crash"), "killed by SIGABRT");
     assert_eq!(summary(&project, "probe=dies_first"), "a=fail b=pass dies_first.py=crash");
-    error_of(&project, "probe=misspelt", "fail");
+    assert!(error_of(&project, "probe=misspelt", "fail").contains("--no-such-flag"));
     assert!(project.results().cells().iter().all(|cell| cell["expected"].is_null()));
 }
 

@@ -70,7 +70,11 @@ impl CellSpec {
     pub fn can_spread(&self) -> bool {
         let is_whole = self.probe.suite.as_ref().is_some_and(|suite| suite.only.is_none());
         let is_allowed = matches!(self.probe.pytest(), Some(Results::Pytest { spread: true, .. }));
-        is_allowed && is_whole && self.wants_gpu() && !self.is_timed() && !self.container.all_gpus
+        is_allowed
+            && is_whole
+            && self.wants_gpu()
+            && self.probe.measuring.is_default()
+            && !self.container.all_gpus
     }
 
     pub fn is_timed(&self) -> bool {

@@ -78,6 +78,7 @@ pub fn of_run(record: &RunRecord) -> Vec<Cause> {
 /// Such as "212 tests abort when gfx is gfx942".
 fn worded_for_tests(TestCause { cause, tests, results, expected, after }: TestCause) -> Cause {
     let one = symptom(cause.verdict, cause.signal.as_deref(), cause.stage.as_deref());
+    let one = one.replace(" in collect", " during collection");
     let several = ["aborts", "segfaults", "times", "fails"]
         .iter()
         .fold(one.replace("crashes", "crash"), |words, verb| words.replace(verb, verb.trim_end_matches('s')));

@@ -125,3 +125,49 @@ impl Store {
         )?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::model::{RunInfo, TestVerdict};
+    use crate::domain::suite::tests::cell;
+    use crate::store::{Entry, FILE, MIGRATIONS, Purpose, Retention};
+
+    fn add_night(store: &Store, letters: &str) -> Run {
+        let info = RunInfo {
+            id: crate::util::unique::unique_id(),
+            started: jiff::Timestamp::now(),
+            ..Default::default()
+        };
+        let (run, secrets) = (store.begin_run(info, Purpose::Run, "").unwrap(), &Default::default());
+        let entry = Entry { position: 0, is_final: true, host: None, environment: None, spec: None, secrets };
+        store.add_result(&run, &mut cell(0, letters), &entry).unwrap();
+        run
+    }
+
+    fn sheets_and_lists(store: &Store) -> (i64, i64) {
+        let query = "SELECT (SELECT count(*) FROM test_sheets), (SELECT count(*) FROM test_lists)";
+        store.db.query_row(query, [], |row| row.try_into()).unwrap()
+    }
+
+    #[test]
+    fn a_store_of_version_1_takes_tests_and_keeps_each_sheet_once() {
+        let dir = tempfile::tempdir().unwrap();
+        let released = rusqlite::Connection::open(dir.path().join(FILE)).unwrap();
+        released.execute_batch(&format!("{}; PRAGMA user_version = 1", MIGRATIONS[0])).unwrap();
+        drop(released);
+
+        let store = Store::open(dir.path()).unwrap();
+        let nights = ["pp", "pf", "pf", "pfs"].map(|letters| add_night(&store, letters));
+        assert_eq!(sheets_and_lists(&store), (3, 2));
+        let store = Store::open(dir.path()).unwrap();
+        assert_eq!(store.load(&nights[2]).unwrap().cells, [cell(0, "pf")]);
+        let changes = store.history(&nights[3]).unwrap().tests.changes;
+        let changes = Vec::from_iter(changes.iter().map(|change| (&*change.test, change.run, change.before)));
+        assert_eq!(changes, [("a.py::t2", 3, None), ("a.py::t1", 1, Some(TestVerdict::Pass))]);
+
+        store.prune(Retention::Runs(1)).unwrap();
+        assert_eq!(sheets_and_lists(&store), (1, 1));
+        assert_eq!(store.load(&nights[3]).unwrap().cells, [cell(0, "pfs")]);
+    }
+}

@@ -49,7 +49,7 @@ impl<'a> Session<'a> {
             .all(|probe| probe.program == Program::Missing)
         {
             let hint = match source.file {
-                Some(_) => "add [probes.NAME] with `builtin`, `script` or `command`",
+                Some(_) => "add [probes.NAME] with `builtin`, `script`, `command` or `pytest`",
                 None => "give a command after --, as in: -- python repro.py",
             };
             return Err(BadInput::new(format!(

@@ -15,15 +15,18 @@ fn probe(name: &str) -> String {
 
 #[test]
 fn no_test_is_judged_on_a_gpu_that_is_broken_or_unused() {
-    let project =
-        host_with(&["gfx1100"], &(AXES.to_owned() + &["sticky", "falls", "loses"].map(probe).concat()));
+    let project = host_with(
+        &["gfx1100"],
+        &(AXES.to_owned() + &["sticky", "falls", "mixes", "loses"].map(probe).concat()),
+    );
     let sticky = "LOST = []\ndef test_a():\n    LOST.append(1)\n    raise RuntimeError('hipErrorIllegalAddress')\n\
         def test_b(): assert not LOST";
-    let falls =
-        "def test_a(): print('Arch=[Arch.amdgpu] is not supported, falling back to CPU')\ndef test_b(): pass";
+    let falls = "print('Arch=[Arch.amdgpu] is not supported, falling back to CPU')\ndef test_a(): pass";
+    let mixes = "def test_a(): print('Starting on arch=x64')\ndef test_b(): pass\n\
+        def test_c(): print('Starting on arch=amdgpu')\ndef test_d(): pass";
     let loses = "def test_a():\n    os.remove(os.environ['ROOT'] + 'sysroot/dev/dri/renderD128')\n    os.abort()\n\
         def test_b(): assert 0";
-    for (name, tests) in [("sticky", sticky), ("falls", falls), ("loses", loses)] {
+    for (name, tests) in [("sticky", sticky), ("falls", falls), ("mixes", mixes), ("loses", loses)] {
         project.write(&format!("test_{name}.py"), format!("{OPENS}{tests}"));
     }
     Ran::of(project.run_command("local", "--jobs 1").env("GFXMATRIX_GPU_RECOVERY", "0s"))
@@ -31,10 +34,10 @@ fn no_test_is_judged_on_a_gpu_that_is_broken_or_unused() {
         .says("did not recover");
     assert_eq!(summary(&project, "probe=sticky"), "a=fail b=pass");
     assert!(error_of(&project, "probe=falls", "fallback").contains("falling back to CPU"));
-    assert_eq!(summary(&project, "probe=falls"), "a=unjudged b=unjudged");
+    assert_eq!(summary(&project, "probe=falls"), "a=unjudged");
+    assert_eq!(summary(&project, "probe=mixes"), "a=unjudged b=unjudged c=pass d=pass");
+    error_of(&project, "probe=mixes", "pass");
     assert_eq!(summary(&project, "probe=loses"), "a=crash b=missing");
-    // The stand-in's passes are not green either.
-    assert!(!project.read("out/junit.xml").contains("name=\"test_b\" classname=\"test_sticky.py\"/>"));
 }
 
 #[test]

@@ -18,10 +18,13 @@ const CLUES: [&str; 3] = ["PU", "cpu", "arch="];
 const REACH: usize = 1024;
 
 /// Healthy in itself, but not in a cell that asked for a GPU.
-const STARTED_ON_CPU: [&str; 2] = [
+pub const STARTED_ON_CPU: [&str; 2] = [
     r"Starting on arch=(x64|x86_64|arm64|cpu)\b",
     r"Running on .* with backend \W*(gs\.|gs_backend\.)?cpu\b",
 ];
+
+/// The same lines, whatever backend they name.
+pub const STARTED_ON_ANY: &str = r"Starting on arch=\w|Running on .* with backend ";
 
 static ON_CPU: LazyLock<Regex> = LazyLock::new(|| {
     let wordings: Vec<&str> = rules::builtin_patterns(Kind::CPU_FALLBACK).chain(STARTED_ON_CPU).collect();
@@ -35,11 +38,11 @@ impl Rules {
         self.in_users_words(bytes).or_else(|| found.min().map(|(_, line)| line))
     }
 
-    /// Patterns of which each line that `cpu_line` finds matches one.
-    pub fn cpu_wordings(&self) -> Vec<String> {
-        let mut wordings = self.patterns_tagged(rules::Tag::OnCpu);
-        wordings.extend(STARTED_ON_CPU.map(String::from));
-        wordings
+    /// Like `cpu_line`, but a line that only says that the software started on the CPU is passed over.
+    pub fn fallback_line(&self, bytes: &[u8]) -> Option<String> {
+        let text = String::from_utf8_lossy(bytes);
+        let others: String = text.split_inclusive('\n').filter(|line| !tells_of_cpu_start(line)).collect();
+        self.cpu_line(others.as_bytes())
     }
 
     fn in_users_words(&self, bytes: &[u8]) -> Option<String> {
@@ -57,6 +60,12 @@ impl Rules {
             .iter()
             .any(|line| compiled.matcher.matches(&line.text).into_iter().any(is_harmless))
     }
+}
+
+pub fn tells_of_cpu_start(line: &str) -> bool {
+    static STARTED: LazyLock<regex::Regex> =
+        LazyLock::new(|| ascii_regex(&format!("(?i){}", STARTED_ON_CPU.join("|"))));
+    STARTED.is_match(&strip_colour(line))
 }
 
 /// Whether the words about the CPU at `column` only deny a fall back, offer one, or name a test of one.

@@ -15,6 +15,7 @@ pub(crate) mod tests;
 mod text;
 
 pub use excerpt::Excerpt;
+pub use fallback::{STARTED_ON_ANY, STARTED_ON_CPU, tells_of_cpu_start};
 pub use rules::{Guidance, KnownKind, Rules, Tag};
 pub use signal::signal_in;
 pub use text::{normalise, presentable};

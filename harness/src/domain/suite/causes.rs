@@ -57,16 +57,21 @@ fn groups<'a>(table: &TestTable<'a>) -> Vec<Group<'a>> {
     exact.sort_by_key(|((_, columns), _)| Reverse(columns.len()));
     let mut groups: Vec<Group> = Vec::new();
     for ((signature, columns), rows) in exact {
-        // A test that is skipped in some of a group's cells still belongs to it.
+        // Tests that are skipped in each other's cells, or absent from them, can still share a cause.
+        let passes = |rows: &[usize], columns: &[usize]| {
+            let is_pass =
+                |row: usize, at: usize| table.verdict(row, &table.columns[at]) == Some(TestVerdict::Pass);
+            columns.iter().any(|&at| rows.iter().any(|&row| is_pass(row, at)))
+        };
         let fits = |group: &&mut Group| {
-            let passes =
-                |&row: &usize, at: usize| table.verdict(row, &table.columns[at]) == Some(TestVerdict::Pass);
-            group.signature == signature
-                && columns.iter().all(|at| group.columns.binary_search(at).is_ok())
-                && !group.columns.iter().any(|&at| rows.iter().any(|row| passes(row, at)))
+            group.signature == signature && !passes(&rows, &group.columns) && !passes(&group.rows, &columns)
         };
         match groups.iter_mut().find(fits) {
-            Some(group) => group.rows.extend(rows),
+            Some(group) => {
+                group.rows.extend(rows);
+                group.columns =
+                    Vec::from_iter(BTreeSet::from_iter(group.columns.iter().copied().chain(columns)));
+            }
             None => groups.push(Group { signature, columns, rows }),
         }
     }

@@ -14,6 +14,8 @@ pub struct SuiteRun {
     pub others: Vec<TestEnd>,
     /// For each failure that was run again: how that went, and the test after which it fails.
     pub rechecked: BTreeMap<TestId, (Alone, Option<TestId>)>,
+    /// The tests that ran after the software had said that it started on the CPU, each with that line.
+    pub on_cpu: BTreeMap<TestId, String>,
     /// Why the tests that were left could not be run.
     pub stopped: Option<String>,
     /// Why a runner's results could not be read.
@@ -48,6 +50,7 @@ impl SuiteRun {
         self.passed.extend(part.passed);
         self.others.extend(part.others);
         self.rechecked.extend(part.rechecked);
+        self.on_cpu.extend(part.on_cpu);
         self.stopped = self.stopped.take().or(part.stopped);
     }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::{ONLY_STAGE, blame, inconclusive, own_finding};
-use crate::domain::diagnosis::{Diagnosis, Rules, presentable};
+use crate::domain::diagnosis::{Diagnosis, Rules, presentable, tells_of_cpu_start};
 use crate::domain::fault::{self, Fault};
 use crate::domain::judgement::judge_tests_on_virtual_gpu;
 use crate::domain::model::{Alone, CellResult, Sheet, TestEnding, TestNote, TestVerdict, Tests, Verdict};
@@ -17,10 +17,39 @@ use crate::util::text::{counted, strip_colour};
 
 /// pytest's exit status when it has no test to run.
 const NO_TESTS: i32 = 5;
+const USAGE_ERROR: i32 = 4;
 const OFF_ITS_GPU: &str = "it passed, but the suite did not run on the cell's GPU";
 const STOPPED_EARLY: &str = "the suite stopped early, as it does with -x or --maxfail";
 
+/// A suite may start some tests on the CPU on purpose. Then only those say nothing of the GPU.
 pub(super) fn conclude(
+    result: &mut CellResult,
+    cell: &CellSpec,
+    (observation, run): (&Observation, &SuiteRun),
+    rules: &Rules,
+    log: impl FnOnce() -> String,
+) {
+    let (ending, mut output) = (observation.ending.clone(), observation.output.clone());
+    output.cpu_line.take_if(|line| !run.on_cpu.is_empty() && tells_of_cpu_start(line));
+    conclude_tests(result, cell, (&Observation { ending, output, ..Default::default() }, run), rules, log);
+    let Some((tests, line)) =
+        result.tests.as_ref().zip(run.on_cpu.values().next()).filter(|_| !result.gpu_optional)
+    else {
+        return;
+    };
+    let held =
+        tests.sheet.map(|test| match run.on_cpu.get(test.id).filter(|_| test.verdict == TestVerdict::Pass) {
+            Some(line) => because(TestVerdict::Unjudged, &format!("it passed on the CPU: {line}")),
+            None => test.ending(),
+        });
+    let tests = result.tests.insert(Tests::new(held, tests.decide));
+    if result.verdict == Verdict::Pass && !tests.amount_to_a_pass() {
+        result.stage = Some(ONLY_STAGE.to_owned());
+        blame(result, Verdict::Fallback, own_finding(Kind::CPU_FALLBACK, &presentable(line)));
+    }
+}
+
+fn conclude_tests(
     result: &mut CellResult,
     cell: &CellSpec,
     (observation, run): (&Observation, &SuiteRun),
@@ -37,7 +66,8 @@ pub(super) fn conclude(
         output: output.clone(),
         ..Default::default()
     };
-    super::conclude(result, cell, &whole, rules, log);
+    let is_misused = ending.exit_code == Some(USAGE_ERROR) && cell.probe.pytest().is_some();
+    super::conclude(result, cell, &whole, rules, || if is_misused { usage_error(log()) } else { log() });
 
     let tells_of_cpu = output.fallback.is_some() || (output.cpu_line.is_some() && !result.gpu_optional);
     let is_off_its_gpu = result.verdict == Verdict::Fallback || result.never_opened_its_gpu() || tells_of_cpu;
@@ -56,6 +86,14 @@ pub(super) fn conclude(
     } else if is_open {
         by_its_tests(result, cell, run, tests);
     }
+}
+
+/// pytest puts its usage before an argument that it refuses, and an `E` before the error of a `conftest.py`.
+fn usage_error(log: String) -> String {
+    let refused = |line: &str| Some(format!("ERROR: {}", line.split_once(": error: ")?.1));
+    let line =
+        log.lines().rev().find_map(|line| refused(line).or(line.strip_prefix("E   ").map(str::to_owned)));
+    line.unwrap_or(log)
 }
 
 fn by_its_tests(result: &mut CellResult, cell: &CellSpec, run: &SuiteRun, tests: Tests) {

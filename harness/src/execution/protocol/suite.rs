@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::model::{Alone, TestId};
+use crate::domain::model::{Alone, TestId, TestVerdict};
 use crate::domain::suite::observed::TestEnd;
 
 #[derive(Clone, Default, Serialize)]
@@ -23,14 +23,40 @@ pub struct Order {
     pub harm: Vec<String>,
     /// Patterns for the lines of a passing test that must reach the log.
     pub forward: Vec<String>,
+    /// Patterns for a line that says which backend has started, and for one that names the CPU.
+    pub starts: Option<(String, String)>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum News {
-    Collected { tests: Vec<TestId> },
-    Ended { passed: Vec<TestId>, others: Vec<TestEnd> },
-    Rechecked { test: TestId, alone: Alone, after: Option<TestId> },
-    Stopped { reason: String },
-    Unreadable { reason: String },
+    Collected {
+        tests: Vec<TestId>,
+    },
+    Ended {
+        passed: Vec<TestId>,
+        others: Vec<TestEnd>,
+    },
+    Rechecked {
+        test: TestId,
+        alone: Alone,
+        after: Option<TestId>,
+    },
+    /// The software last said, in `line`, that it had started on the CPU.
+    Strayed {
+        test: TestId,
+        line: String,
+    },
+    Stopped {
+        reason: String,
+    },
+    Unreadable {
+        reason: String,
+    },
+}
+
+impl News {
+    pub fn tells_of_timeout(&self) -> bool {
+        matches!(self, News::Ended { others, .. } if others.iter().any(|end| end.outcome == TestVerdict::Timeout))
+    }
 }

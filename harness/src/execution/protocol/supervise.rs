@@ -228,6 +228,11 @@ pub fn run_and_keep(
                             (ending, deadline) =
                                 (Some((Ending::from(*ended), stays)), Instant::now() + DRAIN);
                         }
+                        Message::Suite { news }
+                            if news.tells_of_timeout() && interrupt::last_resumed() != resumed_before =>
+                        {
+                            bail!(Suspended)
+                        }
                         Message::Suite { news } => hear_of_tests(news)?,
                         Message::Broke { message } => {
                             bail!("the process that watches the cell failed: {message}")

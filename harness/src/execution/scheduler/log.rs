@@ -9,7 +9,7 @@ use std::time::Instant;
 use memchr::{memmem, memrchr, memrchr2};
 
 use super::live_log::LiveLog;
-use crate::domain::diagnosis::Rules;
+use crate::domain::diagnosis::{Rules, tells_of_cpu_start};
 use crate::domain::marker::{self, LEFT_OUT, Marker, PREFIX, TAG};
 use crate::domain::metrics::{Measuring, Reader};
 use crate::domain::model::Stage;
@@ -30,6 +30,8 @@ pub struct Log<'a> {
     secrets: &'a Secrets,
     /// Null where the cell asks for the CPU.
     cpu_watch: Option<&'a Rules>,
+    /// In a suite, single tests may choose the CPU. The line of one must not hide a fall back that follows.
+    pub looks_past_cpu_starts: bool,
     unfinished_line: Vec<u8>,
     head_bytes: usize,
     /// Whole lines, as they came.
@@ -60,6 +62,7 @@ impl<'a> Log<'a> {
             file: File::create(path)?,
             secrets,
             cpu_watch,
+            looks_past_cpu_starts: false,
             rescued: Decisive::default(),
             unfinished_line: Vec::new(),
             head_bytes: 0,
@@ -178,6 +181,14 @@ impl<'a> Log<'a> {
         }
         if let Some(rules) = self.cpu_watch.filter(|_| self.reported.cpu_line.is_none()) {
             self.reported.cpu_line = rules.cpu_line(lines).map(|line| self.secrets.redact(&line));
+            decisive.findings.extend(self.reported.cpu_line.clone());
+        }
+        let is_only_a_start =
+            self.looks_past_cpu_starts && self.reported.cpu_line.as_deref().is_some_and(tells_of_cpu_start);
+        if let Some(line) =
+            self.cpu_watch.filter(|_| is_only_a_start).and_then(|rules| rules.fallback_line(lines))
+        {
+            self.reported.cpu_line = Some(self.secrets.redact(&line));
             decisive.findings.extend(self.reported.cpu_line.clone());
         }
         decisive

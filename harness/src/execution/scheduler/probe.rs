@@ -109,6 +109,7 @@ pub fn run_and_keep(
     let unwritable = || format!("cannot write {}", job.log.display());
     let mut log = Log::create(&job.log, &machine.secrets, (!job.cell.asks_for_cpu()).then_some(&job.rules))
         .with_context(unwritable)?;
+    log.looks_past_cpu_starts = job.cell.probe.pytest().is_some();
     log.measure(&job.cell.probe.measuring);
     let mut ended = supervise::run_and_keep(
         process,

@@ -60,7 +60,9 @@ impl GpuRecovery<'_> {
 
     fn note_a_pass(&self, observation: &Observation) {
         let opened = matches!(observation.ending.runtime.device, Some(DeviceUse::Real | DeviceUse::StandIn));
-        if let ([gpu], true) = (&self.grant.gpus[..], opened && ended_well(observation)) {
+        // A suite is too long to be run as a check, and one flaky test would cost the GPU.
+        let can_witness = opened && ended_well(observation) && observation.suite.is_none();
+        if let ([gpu], true) = (&self.grant.gpus[..], can_witness) {
             let (cell, prepared) = (Arc::clone(&self.job.cell), Arc::clone(self.prepared));
             self.machine
                 .gpus

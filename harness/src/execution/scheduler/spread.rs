@@ -162,6 +162,10 @@ fn absorb(whole: &mut Observation, part: Observation) {
     output.failure = output.failure.take().or(other.failure);
     output.fallback = output.fallback.take().or(other.fallback);
     output.cpu_line = output.cpu_line.take().or(other.cpu_line);
+    for (name, samples) in other.metrics.samples {
+        output.metrics.samples.entry(name).or_default().extend(samples);
+    }
+    output.metrics.not_finite.extend(other.metrics.not_finite);
     other.facts.into_iter().for_each(|(name, value)| _ = output.facts.entry(name).or_insert(value));
     whole.suite.get_or_insert_default().absorb(part.suite.unwrap_or_default());
 }

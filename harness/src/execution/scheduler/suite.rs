@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::gpus::Grant;
 use super::recovery::recovery_time;
 use super::{Job, Machine};
-use crate::domain::diagnosis::Tag;
+use crate::domain::diagnosis::{STARTED_ON_ANY, STARTED_ON_CPU, Tag};
 use crate::domain::marker::TAG;
 use crate::domain::model::TestId;
 use crate::domain::spec::Results;
@@ -53,7 +53,7 @@ pub fn order(machine: &Machine, job: &Job, grant: &Grant) -> Option<Order> {
     let is_isolated = machine.provisioner(cell).runtime.capabilities().isolates_devices;
     let nodes = machine.gpus.devices_of(&grant.gpus).nodes.into_iter();
     let mut forward = vec![regex::escape(TAG)];
-    forward.extend(job.rules.cpu_wordings().into_iter().filter(|_| !cell.asks_for_cpu()));
+    forward.extend(job.rules.patterns_tagged(Tag::OnCpu).into_iter().filter(|_| !cell.asks_for_cpu()));
     Some(Order {
         junit: None,
         only,
@@ -69,6 +69,7 @@ pub fn order(machine: &Machine, job: &Job, grant: &Grant) -> Option<Order> {
             .filter(|_| !grant.gpus.is_empty())
             .collect(),
         forward,
+        starts: (!cell.asks_for_cpu()).then(|| (STARTED_ON_ANY.to_owned(), STARTED_ON_CPU.join("|"))),
     })
 }
 
@@ -126,6 +127,9 @@ impl<'a> Gatherer<'a> {
             News::Rechecked { test, alone, after } => {
                 let (test, after) = (self.id(test), after.map(|id| self.id(id)));
                 self.run.rechecked.insert(test, (alone, after));
+            }
+            News::Strayed { test, line } => {
+                _ = self.run.on_cpu.insert(self.id(test), self.secrets.redact(&line))
             }
             News::Stopped { reason } => self.run.stopped = Some(self.secrets.redact(&reason)),
             News::Unreadable { reason } => self.run.unreadable = Some(self.secrets.redact(&reason)),

@@ -5,6 +5,7 @@ mod chromium;
 mod outputs;
 mod privacy;
 mod samples;
+mod suite;
 mod views;
 
 use std::collections::BTreeMap;
