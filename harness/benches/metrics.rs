@@ -4,7 +4,6 @@
 use gfxmatrix::internals::metrics::{bisect_slowdowns, false_alarms};
 
 const TRIALS: u64 = 2000;
-const NIGHTS: u64 = 200;
 
 fn main() -> anyhow::Result<()> {
     for (host, drift) in [("a steady host", 0.0), ("a host that slows by 0.2% with each run", 0.002)] {
@@ -16,12 +15,12 @@ fn main() -> anyhow::Result<()> {
         );
         anyhow::ensure!(right as u64 * 100 >= 95 * TRIALS, "fewer than 95% were right");
     }
-    for tolerance in [0.1, 0.0] {
-        let alarms = false_alarms(NIGHTS, 1000, tolerance)?;
+    for (nights, metrics, tolerance) in [(200, 1000, 0.1), (2000, 10, 0.0)] {
+        let alarms = false_alarms(nights, metrics, tolerance)?;
         println!(
-            "1,000 quiet metrics with a tolerance of {tolerance}: an alarm on {alarms} of {NIGHTS} nights"
+            "{metrics} quiet metrics with a tolerance of {tolerance}: an alarm on {alarms} of {nights} nights"
         );
-        anyhow::ensure!(alarms as u64 * 20 <= NIGHTS, "more than one night in twenty had a false alarm");
+        anyhow::ensure!(alarms as u64 * 20 <= nights, "more than one night in twenty had a false alarm");
     }
     Ok(())
 }

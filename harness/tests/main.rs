@@ -6,6 +6,7 @@ mod blame_side;
 #[allow(dead_code)]
 #[path = "browser/chromium.rs"]
 mod chromium;
+mod commits;
 mod completions;
 mod containers;
 mod counting;

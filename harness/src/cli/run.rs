@@ -57,6 +57,9 @@ pub struct Args {
     /// Then bisect each new failure: over the inputs that changed for a regression, else over the axes
     #[arg(long)]
     bisect: bool,
+    /// With --bisect, go on from two neighbouring releases to the commit
+    #[arg(long, requires = "bisect")]
+    commits: bool,
     /// Run each crash again with AMD_LOG_LEVEL=4 under a native debugger, and keep that log too
     #[arg(long)]
     backtrace: bool,
@@ -80,6 +83,7 @@ pub fn execute(args: Args, listener: &dyn Listener) -> Result<Exit> {
         repeat: args.repeat,
         resume: args.resume,
         bisect: args.bisect,
+        commits: args.commits,
         backtrace: args.backtrace,
         inspect: args.inspect,
         engine: args.engine.into(),

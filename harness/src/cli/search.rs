@@ -23,6 +23,9 @@ pub struct BisectArgs {
     /// Find what made this metric worse in the bad cell, instead of a failure
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
+    /// Go on from two neighbouring releases to the commit that made the change
+    #[arg(long)]
+    commits: bool,
     #[command(flatten)]
     search: SearchArgs,
 }
@@ -57,7 +60,7 @@ pub struct SearchArgs {
 
 pub fn bisect(args: BisectArgs, listener: &dyn Listener) -> Result<Exit> {
     let json = args.search.json;
-    let options = search::Options { metric: args.metric, ..args.search.into() };
+    let options = search::Options { metric: args.metric, commits: args.commits, ..args.search.into() };
     search::bisect(&options, &args.good, listener, |found| print_answer(found, json)).map(conclude)
 }
 
@@ -75,6 +78,7 @@ impl From<SearchArgs> for search::Options {
             repeat: args.repeat,
             resume: args.resume,
             metric: None,
+            commits: false,
             report: args.out.map(|out| ReportOptions { out, publish: false, results_only: false }),
             store: args.store.store,
             engine: args.engine.into(),

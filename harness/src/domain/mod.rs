@@ -4,6 +4,7 @@ pub mod apt;
 pub mod blame;
 pub mod build;
 pub mod change;
+pub mod commits;
 pub mod diagnosis;
 pub mod difference;
 pub mod exit;

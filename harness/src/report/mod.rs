@@ -6,6 +6,7 @@ mod answers;
 mod artifacts;
 mod causes;
 pub mod checks;
+pub mod commits;
 mod data;
 mod details;
 pub mod explanation;

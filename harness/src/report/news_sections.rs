@@ -121,7 +121,7 @@ fn describe(diff: &Diff, change: &Change) -> Vec<String> {
                 .then(|| format!("and {} more", change.tests.len() - MAX_LISTED)),
         );
     }
-    lines.extend(change.culprits.iter().map(culprit_words));
+    lines.extend(change.culprits.iter().flat_map(culprit_lines));
     lines.extend(
         change.error.iter().map(|error| format!("error: {}", error.lines().next().unwrap_or_default())),
     );
@@ -143,7 +143,7 @@ fn describe(diff: &Diff, change: &Change) -> Vec<String> {
 
 fn describe_metric(change: &MetricChange, is_sure: bool) -> Vec<String> {
     let mut lines = vec![super::metrics::words::change(change, is_sure)];
-    lines.extend(change.culprits.iter().map(culprit_words));
+    lines.extend(change.culprits.iter().flat_map(culprit_lines));
     if change.culprits.is_empty() {
         lines.extend(change.answer.iter().map(|answer| format!("bisect: {answer}")));
         let moves = crate::util::text::listed(change.moved.iter().map(moved_words), MAX_LISTED);
@@ -158,13 +158,26 @@ fn describe_metric(change: &MetricChange, is_sure: bool) -> Vec<String> {
     lines
 }
 
+fn culprit_lines(culprit: &Culprit) -> Vec<String> {
+    let repositories = culprit.repositories.iter().map(super::commits::moved_repository);
+    [culprit_words(culprit)].into_iter().chain(super::commits::details(culprit)).chain(repositories).collect()
+}
+
 fn culprit_words(culprit: &Culprit) -> String {
     let Culprit { axis, good, bad, untested, pulled_in_by, together_with, .. } = culprit;
-    let what =
-        super::search_answers::altered(culprit).unwrap_or_else(|| format!("{axis} {bad}; {good} works"));
+    let what = super::search_answers::altered(culprit)
+        .or_else(|| super::commits::commit(culprit))
+        .unwrap_or_else(|| format!("{axis} {bad}; {good} works"));
     let mut words = format!("culprit: {what}");
     if !untested.is_empty() {
-        words += &format!("; it may be {}, which could not be tested", untested.join(" or "));
+        words += &format!(
+            "; it may be {}, which could not be tested",
+            if untested.len() > MAX_LISTED {
+                format!("any of {} values before it", untested.len())
+            } else {
+                untested.join(" or ")
+            }
+        );
     }
     if !together_with.is_empty() {
         words += &format!("; it could be changed only together with {}", together_with.join(", "));

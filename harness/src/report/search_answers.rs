@@ -111,6 +111,11 @@ pub fn blamed(culprits: &[Culprit]) -> String {
     let mut sentences = vec![format!("It fails{}{}.", with.unwrap_or_default(), since.unwrap_or_default())];
     for culprit in plain() {
         let Culprit { axis, good, bad, .. } = culprit;
+        if let Some(commit) = super::commits::commit(culprit) {
+            let verb = if culprit.good_is_newer == Some(true) { "fixed" } else { "broke" };
+            sentences.push(format!("{commit} {verb} it."));
+            continue;
+        }
         sentences.push(match (culprit.good_is_newer, &culprit.untested[..], &culprit.together_with[..]) {
             (_, _, others @ [_, ..]) => {
                 format!(

@@ -47,8 +47,12 @@ impl SearchView {
         let confidence = search.confidence.map(|share| {
             format!("Repeats disagreed; the confidence in this answer is {:.0}%", (share * 100.0).floor())
         });
-        let findings =
-            search.culprits.iter().map(|one| culprit(one, [well, badly])).chain(suspects).chain(confidence);
+        let findings = search
+            .culprits
+            .iter()
+            .flat_map(|one| [culprit(one, [well, badly])].into_iter().chain(super::commits::details(one)))
+            .chain(suspects)
+            .chain(confidence);
         let alike = (!search.alike.is_empty()).then(|| {
             let cells = text::counted(search.alike.len(), "more cell");
             match search.culprits[..] {
@@ -66,7 +70,7 @@ impl SearchView {
                 answer if search.metric.is_some() => answer,
                 answer => text::capitalised(&answer),
             },
-            findings: findings.take(20).map(|finding| text::sentence(&finding)).collect(),
+            findings: findings.take(40).map(|finding| text::sentence(&finding)).collect(),
             paste: search.paste.iter().take(40).map(|line| pasteable(line)).collect::<Vec<_>>().join("\n"),
             simulated: search.simulated,
             cost: cost(search),

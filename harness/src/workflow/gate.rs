@@ -25,8 +25,10 @@ impl FailOn {
             gaps.push(
                 "--fail-on metric has nothing to compare, since the matrix has no [metrics]".to_owned(),
             );
-        } else if unreported(record).len() == record.run.metrics.0.len() {
-            gaps.push("no cell reported any metric of [metrics]".to_owned());
+        } else if unreported(record).len() == record.run.metrics.0.len()
+            || !record.cells.iter().any(|cell| cell.has_sound_metrics())
+        {
+            gaps.push("no cell passed and reported a metric of [metrics]".to_owned());
         }
         gaps.extend(diff.unsure_metrics.iter().find(|change| change.lacks_evidence()).map(|change| {
             let reason = match change.after {

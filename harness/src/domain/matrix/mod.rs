@@ -12,6 +12,7 @@ mod probes;
 mod rules;
 mod sections;
 mod settings;
+mod sources;
 mod suite;
 #[cfg(test)]
 pub mod tests;
@@ -52,6 +53,8 @@ pub struct Matrix {
     pub included: Vec<Point>,
     pub excluded: Vec<Condition>,
     pub expected: Vec<Expectation>,
+    /// By normalised package name.
+    pub sources: BTreeMap<String, crate::domain::commits::Repository>,
     pub metrics: crate::domain::metrics::Rules,
     /// TheRock's family for each target that has one.
     pub families: BTreeMap<String, String>,

@@ -9,8 +9,19 @@ use crate::domain::knowledge::targets::Targets;
 use crate::domain::spec::{Install, Program};
 use crate::util::secrets::Secrets;
 
-pub const KEYS: [&str; 10] =
-    ["name", "timeout", "axes", "install", "container", "probes", "metrics", "include", "exclude", "expect"];
+pub const KEYS: [&str; 11] = [
+    "name",
+    "timeout",
+    "axes",
+    "install",
+    "container",
+    "probes",
+    "metrics",
+    "sources",
+    "include",
+    "exclude",
+    "expect",
+];
 const DEFAULT_TIMEOUT_SECONDS: f64 = 300.0;
 
 /// What reading a value needs beyond its own text.
@@ -69,8 +80,14 @@ pub fn matrix<'a>(
     let expected = top.each("expect", |node| rules::expectation(node, &axes))?;
     rules::check_conflicts(&axes, &places, &excluded, &included)?;
 
+    let sources = super::sources::all(top.get("sources"), top.node.file)?;
+
     let mut secrets = Secrets::default();
     secrets.add_from_urls(file.source.text);
+    sources
+        .values()
+        .flat_map(|source| &source.build.env)
+        .for_each(|(name, value)| secrets.add_variable(name, value));
     secrets.add_from_urls(flags.source.text);
     for settings in axes.iter().flat_map(|axis| &axis.values).map(|value| &value.settings).chain([&base]) {
         settings.setup.iter().for_each(|step| secrets.add_from_shell(step));
@@ -100,6 +117,7 @@ pub fn matrix<'a>(
         excluded,
         expected,
         metrics,
+        sources,
         families: families.collect(),
         secrets,
         warnings: file.warnings.take(),

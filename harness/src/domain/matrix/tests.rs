@@ -302,7 +302,7 @@ fn the_schema_has_exactly_the_keys_that_the_parser_takes() {
     let schema: serde_json::Value =
         serde_json::from_str(include_str!("../../../../matrices/matrix.schema.json")).unwrap();
     let carried: &[&str] = &settings::CARRIED_KEYS;
-    let tables: [(&str, &[&[&str]]); 11] = [
+    let tables: [(&str, &[&[&str]]); 12] = [
         ("", &[&parse::KEYS]),
         ("/properties/axes", &[&axes::KEYS]),
         ("/properties/install", &[&sections::INSTALL_KEYS]),
@@ -317,6 +317,7 @@ fn the_schema_has_exactly_the_keys_that_the_parser_takes() {
             "/definitions/probe",
             &[&probes::KEYS, &metrics::PROBE_KEYS, &probes::SUITE_KEYS, &workspace::KEYS, carried],
         ),
+        ("/properties/sources/additionalProperties", &[&sources::KEYS, &own_code::BUILD_KEYS]),
         ("/properties/metrics/additionalProperties", &[&metrics::KEYS]),
         ("/definitions/probe/properties/options", &[&probes::OPTION_KEYS]),
         ("/definitions/expect", &[&rules::EXPECT_KEYS]),

@@ -128,6 +128,28 @@ pub struct Culprit {
     /// What happened to it, where that was not a change of version or value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub alteration: Option<Alteration>,
+    /// The whole id of the first commit with the newer behaviour, where that is proven.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
+    /// Whether the newer behaviour is the good one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_fix: bool,
+    /// Where the answer is a range of commits: each that may be the first, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<CommitRef>,
+    /// How the commits were had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub found_by: Option<crate::domain::build::Method>,
+    /// The good and the bad value from which the search went on to commits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub between: Option<[String; 2]>,
+    /// What differs between the manifests of two builds of TheRock.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repositories: Vec<MovedRepository>,
     /// On an ordered axis: true if `good` fixed the failure, false if `bad` brought it. Only the
     /// answer's words keep it.
     #[serde(skip)]
@@ -143,6 +165,36 @@ pub enum Alteration {
     Rebuilt,
     /// A part of the probe. Its two values are digests.
     Edited,
+}
+
+impl Culprit {
+    /// As it was before the search went on to commits.
+    pub fn above_commits(&self) -> Culprit {
+        let [good, bad] = self.between.clone().unwrap_or_else(|| [self.good.clone(), self.bad.clone()]);
+        Culprit { good, bad, ..self.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CommitRef {
+    pub commit: String,
+    pub subject: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MovedRepository {
+    pub name: String,
+    pub old: String,
+    pub new: String,
+    /// To a page that compares the two.
+    pub link: Option<String>,
+    /// How many commits lie between them, if that was looked up. `commits` may hold only some.
+    pub count: Option<usize>,
+    pub commits: Vec<CommitRef>,
 }
 
 impl From<Culprit> for Suspect {

@@ -46,6 +46,23 @@ pub struct Artifact {
     digest: Option<String>,
 }
 
+#[derive(Deserialize)]
+struct Comparison {
+    total_commits: usize,
+    commits: Vec<Listed>,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    sha: String,
+    commit: Message,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    message: String,
+}
+
 impl<'a> Actions<'a> {
     pub fn new(client: &'a Client, repository: &'a str) -> Actions<'a> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
@@ -77,7 +94,7 @@ impl<'a> Actions<'a> {
 
     /// Saves its zip. False if it has expired.
     pub fn download(&self, artifact: &Artifact, to: &Path) -> Result<bool> {
-        let answer = self.ask(&format!("artifacts/{}/zip", artifact.id), Some(to))?;
+        let answer = self.ask(&format!("actions/artifacts/{}/zip", artifact.id), Some(to))?;
         if matches!(answer.status, 404 | 410) {
             return Ok(false);
         }
@@ -89,10 +106,21 @@ impl<'a> Actions<'a> {
         Ok(true)
     }
 
+    /// How many commits `new` has that `old` lacks, and the id and subject of up to 250 of them.
+    pub fn commits_between(&self, old: &str, new: &str) -> Result<(usize, Vec<(String, String)>)> {
+        let answer = self.ask(&format!("compare/{old}...{new}"), None)?;
+        ensure!(answer.status == 200, "it answered {} for {}", answer.status, self.repository);
+        let found: Comparison =
+            serde_json::from_slice(&answer.body).context("cannot read GitHub's answer")?;
+        let subject =
+            |one: Listed| (one.sha, one.commit.message.lines().next().unwrap_or_default().to_owned());
+        Ok((found.total_commits, found.commits.into_iter().map(subject).collect()))
+    }
+
     fn pages<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<Vec<T>> {
         let mut items = Vec::new();
         for page in 1..=MAX_PAGES {
-            let answer = self.ask(&format!("{path}per_page={PAGE_SIZE}&page={page}"), None)?;
+            let answer = self.ask(&format!("actions/{path}per_page={PAGE_SIZE}&page={page}"), None)?;
             self.check(&answer)?;
             let read = serde_json::from_slice::<serde_json::Value>(&answer.body)
                 .and_then(|body| Vec::<T>::deserialize(body.get(key).unwrap_or(&serde_json::Value::Null)));
@@ -106,7 +134,7 @@ impl<'a> Actions<'a> {
 
     /// Waits out a rate limit that ends soon.
     fn ask(&self, path: &str, to: Option<&Path>) -> Result<Answer> {
-        let url = format!("{}/repos/{}/actions/{path}", self.api.trim_end_matches('/'), self.repository);
+        let url = format!("{}/repos/{}/{path}", self.api.trim_end_matches('/'), self.repository);
         let url = Url::parse(&url).context("GITHUB_API_URL is not a URL")?;
         let mut headers =
             vec![("Accept", "application/vnd.github+json"), ("X-GitHub-Api-Version", "2022-11-28")];

@@ -73,6 +73,10 @@ impl Chart {
         let spreads: Vec<[f64; 3]> = results.iter().map(|one| spread(one.result, metric)).collect();
         let all = || spreads.iter().flatten().copied();
         let (lowest, highest) = (all().fold(f64::NAN, f64::min), all().fold(f64::NAN, f64::max));
+        // The plot spans the tolerance at least, or mere noise would look like a cliff.
+        let allowance = report.record.run.metrics.of(metric).copied().unwrap_or_default().allowance(lowest);
+        let margin = (allowance - (highest - lowest)).max(0.0) / 2.0;
+        let (lowest, highest) = (lowest - margin, highest + margin);
         let scale = |(from, to): (f64, f64), share: f64| (from + (to - from) * share).round() as u16;
         let x = |night: usize| scale(ACROSS, night as f64 / (results.len() - 1) as f64);
         let y = |value: f64| {

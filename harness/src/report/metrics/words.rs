@@ -199,7 +199,9 @@ impl Measured<'_> {
         let value = |culprit: &Culprit| {
             let Culprit { axis, good, bad, .. } = culprit;
             let plain = || format!("with {axis} {bad} than with {good}");
-            search_answers::altered(culprit).map_or_else(plain, |what| format!("since {what}"))
+            let commit =
+                crate::report::commits::commit(culprit).filter(|_| culprit.good_is_newer == Some(false));
+            search_answers::altered(culprit).or(commit).map_or_else(plain, |what| format!("since {what}"))
         };
         let own = step(&search.culprits[0].axis).or(ends);
         let mut answer = is(own, &listed_with_and(search.culprits.iter().map(value)));

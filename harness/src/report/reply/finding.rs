@@ -2,6 +2,7 @@
 
 use pep440_rs::Version;
 
+use crate::domain::build::Method;
 use crate::domain::model::{AxisKind, Culprit, RunRecord, Search, UNSET};
 use crate::report::markdown::{escape, fenced};
 use crate::report::searches::SearchView;
@@ -23,7 +24,14 @@ pub fn cause(search: &Search, record: &RunRecord) -> String {
     if search.culprits.is_empty() || !search.culprits.iter().all(is_plain) {
         return search.answer.clone();
     }
-    let part = |Culprit { axis, good, bad, pulled_in_by, .. }: &Culprit| {
+    let part = |culprit: &Culprit| {
+        if let Some(commit) = crate::report::commits::commit(culprit) {
+            let link = culprit.link.as_ref().map_or(String::new(), |link| format!(" ({link})"));
+            let how = (culprit.found_by == Some(Method::Overlay)).then_some(", as found by overlay");
+            let lead = if culprit.is_fix { "a bug that was fixed by" } else { "the change in" };
+            return format!("{lead} {commit}{link}{}", how.unwrap_or_default());
+        }
+        let Culprit { axis, good, bad, pulled_in_by, .. } = culprit;
         let kind = kind_of(axis, record);
         let by =
             (!pulled_in_by.is_empty()).then(|| format!(", which {} requires", listed_with_and(pulled_in_by)));
@@ -71,6 +79,9 @@ pub fn cure(search: &Search, record: &RunRecord) -> String {
     let mut block = format!("**Fix:** {}.\n\n", escape(&text::sentence(&listed_with_and(&steps))));
     let paste = SearchView::new(search).paste;
     block.extend((!paste.is_empty()).then(|| fenced("sh", &paste)));
+    if !search.costs.is_empty() {
+        block += &format!("{}\n\n", escape(crate::report::metrics::words::cost(&search.costs).trim()));
+    }
     if search.simulated {
         block += "With that, the failure is gone on our virtual GPU. Kernels are compiled and launched there but do not run, \
                   so please confirm it on yours.\n\n";

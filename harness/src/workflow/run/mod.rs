@@ -48,6 +48,8 @@ pub struct Options {
     pub repeat: u32,
     pub resume: bool,
     pub bisect: bool,
+    /// With `bisect`, go on from two releases to a commit.
+    pub commits: bool,
     pub backtrace: bool,
     /// Read the binaries of the cells that no host has a GPU for.
     pub inspect: bool,
@@ -92,9 +94,9 @@ pub(super) fn run_in(
     run.info.finished = (!interrupt::requested()).then(jiff::Timestamp::now);
     session.store.update_run(&run)?;
     if options.bisect {
-        search::after_run(&session, &cells.matrix, world, &run, options.repeat)?;
+        search::after_run(&session, &cells.matrix, world, &run, options.repeat, options.commits)?;
     }
-    search::after_metrics(&session, &cells.matrix, world, &run, options.bisect)?;
+    search::after_metrics(&session, &cells.matrix, world, &run, options.bisect, options.commits)?;
     listener.hear(Event::AllFinished);
 
     let record = session.store.load(&run)?;

@@ -48,6 +48,7 @@ pub(super) fn bisect_knowing(
             let later_steps = std::mem::take(&mut search.steps);
             trials.add_steps(&mut search);
             search.steps.extend(later_steps);
+            super::commits::deepen(searcher, &mut search, false)?;
             findings::conclude(&mut search);
             return Ok(search);
         }
@@ -74,6 +75,7 @@ pub(super) fn bisect_knowing(
     if good.is_some() && first.verdict.is_failure() && searcher.gauge().is_none() {
         elsewhere::mention(searcher, bad, &first, &mut search)?;
     }
+    super::commits::deepen(searcher, &mut search, false)?;
     findings::conclude(&mut search);
     Ok(search)
 }

@@ -167,6 +167,21 @@ impl<'a> Cells<'a> {
         values.filter(|(_, value)| !matches!(value.effect, Effect::Listed(_) | Effect::Nothing))
     }
 
+    /// Whether some axis runs through commits.
+    pub fn has_commits(&self) -> bool {
+        let is_commit = |(at, value): (usize, &Value)| match &value.effect {
+            Effect::Build(build) => build.spec.build.is_some(),
+            Effect::Listed(listed) => self.matrix.axes[at].values[*listed]
+                .settings
+                .packages
+                .values()
+                .any(|spec| spec.build.is_some()),
+            _ => false,
+        };
+        let mut long = self.axes.iter().enumerate().filter(|(_, axis)| axis.ordered > 2);
+        long.any(|(at, axis)| is_commit((at, &axis.values[1])))
+    }
+
     pub fn is_in_matrix(&self, point: &[usize]) -> bool {
         self.additions(point).next().is_none()
     }

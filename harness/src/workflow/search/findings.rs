@@ -17,6 +17,7 @@ pub fn culprit(cells: &Cells, edge: &Edge) -> Culprit {
         together_with: edge.together_with.iter().map(|&other| cells.axes[other].name.clone()).collect(),
         alteration: axis.alteration,
         good_is_newer: (edge.good.max(edge.bad) < axis.ordered).then_some(edge.good > edge.bad),
+        ..Default::default()
     }
 }
 

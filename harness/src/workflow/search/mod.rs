@@ -4,6 +4,7 @@ mod after_run;
 mod below;
 mod bisect;
 mod cells;
+mod commits;
 mod elsewhere;
 mod findings;
 mod fix;
@@ -46,6 +47,9 @@ pub struct Searcher<'a> {
     pub repeat: usize,
     /// The most cells to run at once.
     pub jobs: Option<usize>,
+    /// Whether to go on from two releases to a commit.
+    pub commits: bool,
+    proofs: RefCell<HashMap<crate::domain::names::AxisName, commits::Proven>>,
     /// By cell, the attempts that an interrupted search had made.
     interrupted: RefCell<HashMap<CellId, VecDeque<CellResult>>>,
     /// Set while a search is for what moved a metric.
@@ -73,6 +77,8 @@ impl<'a> Searcher<'a> {
             repeat: 1,
             jobs: None,
             interrupted,
+            commits: false,
+            proofs: RefCell::default(),
             gauge: RefCell::default(),
             measurements: Default::default(),
             _in_progress: in_progress,

@@ -27,6 +27,7 @@ pub fn add_answer(searcher: &Searcher, trials: &Trials, answer: &Answer, search:
 
 /// What else differs between the edge's pass and its failure, in the two runs that are most alike.
 pub fn other_differences(searcher: &Searcher, trials: &Trials, edge: &Edge) -> Result<Vec<Suspect>> {
+    super::commits::Proven::keep(searcher, trials, edge)?;
     let sides = |point: &[usize], counts: fn(&CellResult) -> bool| {
         let mut results: Vec<&CellResult> = trials.results(point).filter(|result| counts(result)).collect();
         results.sort_by_key(|result| (&result.host, &result.environment));

@@ -35,9 +35,10 @@ pub fn holds(
     if search.culprits.is_empty() || search.signature != failure.signature {
         return Ok(false);
     }
-    let listed = in_matrix(searcher, &search.culprits, failing.cell);
+    let culprits: Vec<Culprit> = search.culprits.iter().map(Culprit::above_commits).collect();
+    let listed = in_matrix(searcher, &culprits, failing.cell);
     let is_listed = listed.is_some();
-    let plan = if is_listed { listed } else { beside_matrix(searcher, &search.culprits, failing)? };
+    let plan = if is_listed { listed } else { beside_matrix(searcher, &culprits, failing)? };
     let Some(Plan { cells, as_it_ran, fails, passes }) = plan else { return Ok(false) };
     let space = cells.space();
     let mut trials = Trials::new(searcher, cells);

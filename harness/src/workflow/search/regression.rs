@@ -53,6 +53,7 @@ impl Side {
 pub fn regression(searcher: &Searcher, cell: &[usize], good: &Side, bad: &Side) -> Result<Search> {
     let mut search = Search::starting_from(&bad.result);
     between(searcher, cell, good, bad, &mut search)?;
+    super::commits::deepen(searcher, &mut search, true)?;
     findings::conclude(&mut search);
     Ok(search)
 }

@@ -34,6 +34,8 @@ pub struct Options {
     /// How often a cell must pass to count as passing.
     pub repeat: u16,
     pub resume: bool,
+    /// For `bisect`: go on from two releases to a commit.
+    pub commits: bool,
     /// For `bisect`: seek what made this metric worse, and no failure.
     pub metric: Option<String>,
     pub report: Option<ReportOptions>,
@@ -87,13 +89,21 @@ pub fn fix(
 }
 
 /// `run --bisect`. An interrupt ends it quietly, so that the run's own report is still written.
-pub fn after_run(session: &Session, matrix: &Matrix, world: &World, run: &Run, repeat: u32) -> Result<()> {
+pub fn after_run(
+    session: &Session,
+    matrix: &Matrix,
+    world: &World,
+    run: &Run,
+    repeat: u32,
+    commits: bool,
+) -> Result<()> {
     let cells = session.store.load(run)?.cells;
     if interrupt::requested() || !cells.iter().any(|cell| cell.is_unexpected_failure()) {
         return Ok(());
     }
     let mut searcher = Searcher::after(session.runner(), matrix, world, run)?;
     (searcher.repeat, searcher.jobs) = (repeat as usize, world.engine.jobs.map(usize::from));
+    searcher.commits = commits;
     match explain_run(&searcher, run) {
         Err(_) if interrupt::requested() => return Ok(()),
         searches => searches?.iter().for_each(|search| session.listener.hear(Event::Searched(search))),
@@ -108,6 +118,7 @@ pub fn after_metrics(
     world: &World,
     run: &Run,
     bisect: bool,
+    commits: bool,
 ) -> Result<()> {
     if interrupt::requested() || matrix.metrics.is_empty() {
         return Ok(());
@@ -117,7 +128,8 @@ pub fn after_metrics(
     if !metric::nightly::has_work(&nights, &record) {
         return Ok(());
     }
-    let searcher = Searcher::after(session.runner(), matrix, world, run)?;
+    let mut searcher = Searcher::after(session.runner(), matrix, world, run)?;
+    searcher.commits = commits;
     let explain = |()| if bisect { metric::nightly::explain(&searcher, run) } else { Ok(Vec::new()) };
     match metric::nightly::remeasure(&searcher, run, &nights, &record).and_then(explain) {
         Err(_) if interrupt::requested() => return Ok(()),
@@ -159,6 +171,7 @@ impl Options {
         let steps = self.begin_or_resume(&session, matrix, &digest(&asked, 16))?;
         let mut searcher = Searcher::new(session.runner(), matrix, world, steps)?;
         (searcher.repeat, searcher.jobs) = (self.repeat.into(), self.engine.jobs.map(usize::from));
+        searcher.commits = self.commits;
         let found = search(&searcher);
         session.listener.hear(Event::AllFinished);
         if interrupt::requested() {

@@ -315,8 +315,8 @@ impl Oracle for Trials<'_> {
 
     /// One cell for each GPU of the failing target. On the CPU, fewer runs matter more.
     fn width(&self) -> usize {
-        if self.searcher.gauge().is_some() {
-            // The runs that measure one point keep the GPUs busy.
+        if self.searcher.gauge().is_some() || self.cells.has_commits() {
+            // The runs that measure one point keep the GPUs busy, and a build costs more than a run.
             return 1;
         }
         let at_once = |host: &crate::domain::model::Host| {

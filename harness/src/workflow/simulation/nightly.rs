@@ -101,6 +101,7 @@ impl Nightly<'_> {
             repeat: 1,
             resume: false,
             bisect: true,
+            commits: false,
             backtrace: false,
             inspect: false,
             engine,

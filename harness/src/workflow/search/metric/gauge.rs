@@ -113,8 +113,10 @@ impl Gauge {
             Ok,
         )?;
         self.edges.borrow_mut().insert(inputs, found);
-        self.steps.borrow_mut().extend(found.map(|found| (trials.cells.axes[edge.axis].name.clone(), found)));
         let is_sure = found.is_some_and(|found| found.finding == Finding::Changed);
+        self.steps.borrow_mut().extend(
+            found.filter(|_| is_sure).map(|found| (trials.cells.axes[edge.axis].name.clone(), found)),
+        );
         Ok((!is_sure).then(|| Suspect { fact: self.signature().to_string(), ..Default::default() }))
     }
 
