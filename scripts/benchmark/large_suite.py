@@ -119,7 +119,7 @@ def page_seconds(site: Path) -> float:
         script.write(
             "\nload('tests').then(() => { document.body.offsetHeight; document.title = performance.now(); });"
         )
-    flags = ["--headless", "--no-sandbox", "--timeout=8000", "--window-size=1400,900", "--dump-dom"]
+    flags = ["--headless", "--no-sandbox", "--window-size=1400,900", "--dump-dom"]
     page = subprocess.run(
         ["chromium", *flags, (site / "tests.html").as_uri()], capture_output=True, text=True
     )
