@@ -157,7 +157,7 @@ fn an_unchanged_image_is_checked_and_rocrands_override_is_found() {
 }
 
 #[test]
-#[ignore = "heavy: compiles a kernel with seven releases of Quadrants"]
+#[ignore = "heavy: compiles a kernel with several releases of Quadrants"]
 fn bisect_and_fix_find_the_release_that_mended_gfx942() {
     let project = Project::new();
     for name in ["virtual.toml", "shuffle.py"] {
@@ -167,9 +167,9 @@ fn bisect_and_fix_find_the_release_that_mended_gfx942() {
         let flags = "virtual.toml --virtual --engine local --json --bad gfx=gfx942 quadrants=1.0.2";
         Ran::of(with_hip(&mut project.command(&format!("{command} {flags}")))).exits(0).json()
     };
-    let culprit = &search("bisect --good quadrants=1.3.3")["culprits"][0];
+    let culprit = &search("bisect --good quadrants=1.1.3")["culprits"][0];
     assert_eq!([&culprit["bad"], &culprit["good"]], ["1.1.2", "1.1.3"]);
-    assert!(["1.1.3", "1.3.3"].contains(&search("fix")["changes"]["quadrants"].as_str().unwrap()));
+    assert_eq!(search("fix")["changes"], json!({"quadrants": "1.1.3"}));
 }
 
 #[test]
@@ -183,13 +183,18 @@ fn each_runtime_tells_the_targets_that_its_libraries_have_from_those_that_they_l
                   [probes.rocblas]\ncommand = ['python3', '/opt/standin/rocblas_sgemm.py']\n\
                   [[exclude]]\nimage = 'gfxmatrix-hip5.7'\nprobe = 'rocblas'";
     let project = host_with(&[], matrix);
-    project.run_matrix("docker", "--virtual");
-    for cell in project.results().cells() {
+    project.run_matrix("docker", "--virtual").exits(1);
+    let results = project.results();
+    for cell in results.cells() {
+        let is_library = cell["axes"]["probe"] != "hip";
+        let lacks_code =
+            is_library && cell["gfx"] == "gfx1036" && cell["axes"]["image"] == "gfxmatrix-hip6.4";
         let launched = cell["runtime"]["virtual_work"]["kernels"].as_u64().unwrap() > 0;
         assert_eq!(
-            (&cell["verdict"], launched),
-            (&json!("pass"), cell["axes"]["probe"] != "hip"),
+            (cell["verdict"] == "pass", launched),
+            (!lacks_code, is_library && !lacks_code),
             "{cell:#}"
         );
     }
+    assert_eq!(results.cell("gfx=gfx1036 probe=rocblas")["kind"], "rocblas-missing-target");
 }
