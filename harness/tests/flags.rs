@@ -38,7 +38,7 @@ fn a_flag_replaces_an_axis_or_adds_it_and_the_files_rules_still_hold() {
         ("--with .", "PACKAGE=VALUE"),
         ("--env A", "NAME=VALUE"),
         ("--env 1A=1", "cannot be the name of a variable"),
-        ("--gfx mi300x", "that product is \"gfx942\""),
+        ("--gfx gfx", "is not a gfx target"),
         ("--env A=1", "give a command after --"),
     ] {
         project.run(&format!("run --engine local {arguments}")).exits(2).says(words);

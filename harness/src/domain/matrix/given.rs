@@ -47,8 +47,9 @@ pub fn package_and_value(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
+/// Always on one line, as a key must be. JSON's escapes are TOML's too, but it leaves DEL as it is.
 fn quoted(text: &str) -> String {
-    Toml::from(text).to_string()
+    serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f")
 }
 
 fn list(items: impl IntoIterator<Item = String>) -> String {

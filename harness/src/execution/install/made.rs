@@ -20,7 +20,7 @@ use crate::domain::wheel::{Platform, file_version};
 use crate::execution::source::cache_in_use;
 use crate::execution::source::mirror::Mirror;
 use crate::util::digest::digest;
-use crate::util::secrets::without_login;
+use crate::util::secrets::{MASK, without_login};
 
 /// What a wheel is made from.
 pub(super) enum Code {
@@ -126,6 +126,10 @@ impl EnvironmentJob<'_> {
         // What is stored has its credentials masked, and the matrix still has them.
         let own = self.spec.packages.get(&package.name).and_then(|value| value.build.as_ref());
         let settings = own.filter(|own| self.masked(own) == built.settings).unwrap_or(&built.settings);
+        // A stored cell has lost them too, and a build without them would not be the same.
+        if settings.env.values().any(|value| value.contains(MASK)) && cached_wheel(&built.key).is_some() {
+            return Ok(Ok(package.clone()));
+        }
         Ok(self.wheel_of(&package.name, &code, settings, Some(built.method))?.map(|(package, _)| package))
     }
 
