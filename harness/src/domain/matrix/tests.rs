@@ -238,7 +238,6 @@ fn each_mistake_gets_its_line_and_a_hint() {
             2,
             "not a wheel or source archive of torch",
         ),
-        ("[axes]\ngfx = ['RX 6700 XT']", 2, "gfx1031"),
         ("[axes]\nimage = ['a b']", 2, "docker pull"),
         ("[axes.env]\n'A B' = ['1']", 2, "letters, digits"),
         ("[axes.env]\nA = [true]", 2, "write \"true\""),

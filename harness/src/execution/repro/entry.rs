@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{Repro, is_masked};
 use crate::domain::model::Verdict;
-use crate::domain::spec::Program;
+use crate::domain::spec::{Program, is_variable_name};
 use crate::domain::template;
 use crate::execution::install::tools;
 use crate::util::shell_words::quote;
@@ -59,10 +59,7 @@ pub fn script(repro: &Repro) -> Result<String> {
     }
     script += "\n";
     for (name, value) in &variables {
-        ensure!(
-            name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
-            "{name:?} is no variable's name"
-        );
+        ensure!(is_variable_name(name), "{name:?} is no variable's name");
         script += &match value {
             None => format!("unset {name}\n"),
             Some(value) if is_masked(value) => format!("# {name} holds a credential: pass it with --env.\n"),

@@ -8,7 +8,6 @@ use super::{Check, Status};
 use crate::domain::diagnosis::Rules;
 use crate::domain::knowledge::targets::Targets;
 use crate::domain::model::CellResult;
-use crate::domain::names::Target;
 use crate::domain::outcome::{End, Outcome};
 use crate::domain::spec::{CellSpec, EnvironmentSpec, ImageSpec, Probe, Program};
 use crate::domain::verdict;
@@ -78,8 +77,7 @@ fn describe(result: &CellResult, outcome: &Outcome, table: &Targets, users: &[&C
     }
     let fact = |name| result.facts.get(name).map_or("", String::as_str);
     let known: Vec<&str> = fact("known_targets").split(',').collect();
-    let is_wanted =
-        |name: &&str| users.is_empty() || users.iter().any(|cell| cell.gfx == Target::from(*name));
+    let is_wanted = |name: &&str| users.is_empty() || users.iter().any(|cell| cell.gfx.as_str() == *name);
     let wanted = table.all().iter().map(|target| &*target.name).filter(is_wanted);
     let lacking: Vec<&str> = wanted.filter(|name| !known.contains(name)).collect();
     let works = format!("HIP {} in {place} starts and launches kernels", fact("hip"));

@@ -23,7 +23,7 @@ pub enum Effect {
     /// The setting is as in this spec.
     Setting(Setting, Arc<CellSpec>),
     Variable(Option<String>),
-    Build(Build),
+    Build(Box<Build>),
     Image(Image),
     InitOrder(String),
     /// More set-up steps, after the matrix's own.

@@ -81,8 +81,8 @@ impl Cells<'_> {
         for (axis, &value) in self.axes.iter_mut().zip(point) {
             let name = normalise_package(&axis.name);
             let own = resolved.packages.iter().find(|own| own.name == name && own.origin != Origin::Setup);
-            if let (Effect::Build(build @ Build { files: None, .. }), Some(own)) =
-                (&mut axis.values[value].effect, own)
+            if let (Effect::Build(build), Some(own)) = (&mut axis.values[value].effect, own)
+                && build.files.is_none()
             {
                 let brought = resolved.packages.iter().filter(is_new);
                 build.files = Some([own].into_iter().chain(brought).cloned().collect());

@@ -149,7 +149,7 @@ pub fn release(spec: &EnvironmentSpec, like: &Package, version: &str) -> Value {
     let spec = PackageSpec { source: Source::Version(version.to_owned()), ..written(spec, like) };
     Value {
         label: version.to_owned(),
-        effect: Effect::Build(Build { spec, files: None, python: String::new() }),
+        effect: Effect::Build(Box::new(Build { spec, files: None, python: String::new() })),
     }
 }
 
@@ -175,7 +175,7 @@ pub fn build(spec: &EnvironmentSpec, package: Option<&Package>, python: &str) ->
             (label, PackageSpec { source, ..written })
         });
     let files = Some(package.into_iter().cloned().collect());
-    Value { label, effect: Effect::Build(Build { spec, files, python: python.to_owned() }) }
+    Value { label, effect: Effect::Build(Box::new(Build { spec, files, python: python.to_owned() })) }
 }
 
 /// The package's two ends, and no value between them.

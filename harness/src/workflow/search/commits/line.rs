@@ -85,7 +85,7 @@ impl<'l> Line<'l> {
             build: Some(build.clone()),
             ..written.unwrap_or_default()
         };
-        let effect = Effect::Build(mix::Build { spec, files: None, python: String::new() });
+        let effect = Effect::Build(Box::new(mix::Build { spec, files: None, python: String::new() }));
         Stop {
             commit: commit.clone(),
             value: Value { label: label(&commit.id), effect },

@@ -19,10 +19,13 @@ pub enum Purpose {
     Confirming,
 }
 
-/// Every round so far: a result for each side.
+/// A result for each side.
+type Round = Vec<CellResult>;
+
+/// Every round so far.
 #[derive(Default)]
 pub struct Measurements {
-    rounds: RefCell<HashMap<(String, Purpose), Vec<Vec<CellResult>>>>,
+    rounds: RefCell<HashMap<(String, Purpose), Vec<Round>>>,
     runs: Cell<usize>,
 }
 
