@@ -23,7 +23,7 @@ fn released(project: &Project) -> (Repository<'_>, Vec<String>) {
         repository.git(&format!("tag v{version} {}", ids[level]));
         Wheel::new("mylib", version).code(&format!("LEVEL = {level}")).write(&project.path("wheels"));
     }
-    repository.git("remote add origin git@example.org:team/mylib.git");
+    repository.git("remote add origin git@github.com:example/mylib.git");
     (repository, ids)
 }
 
@@ -46,7 +46,7 @@ fn a_dependency_is_built_down_to_its_commit_in_few_builds() {
         ),
     );
     let (culprit, ran) = bisect(&project, "--good toy-app=1.0 --bad toy-app=2.0 --out out");
-    let link = format!("https://example.org/team/mylib/commit/{}", ids[5]);
+    let link = format!("https://github.com/example/mylib/commit/{}", ids[5]);
     assert_eq!(
         culprit,
         json!({"axis": "mylib", "good": ids[4][..12], "bad": ids[5][..12], "commit": ids[5], "subject": "Level 5",

@@ -19,7 +19,7 @@ use crate::workflow::search::Searcher;
 
 /// The wheel that holds the manifest.
 const CORE: &str = "rocm-sdk-core";
-const READER: &str = include_str!("../../../../../containers/probes/therock_manifest.py");
+const READER: &str = include_str!("../../../../../containers/therock_manifest.py");
 const FACT: &str = "therock:";
 
 /// By a repository's name: its commit, and its address.
