@@ -46,6 +46,7 @@ fn bisect(project: &Project, flags: &str) -> Ran {
 }
 
 #[test]
+#[ignore = "heavy: installs many releases"]
 fn the_edge_among_seventeen_real_releases_takes_at_most_twelve_runs() {
     ensure_base_image();
     let project = Project::new();

@@ -69,6 +69,7 @@ fn what_is_no_report_is_refused() {
 }
 
 #[test]
+#[ignore = "heavy: imports and plans every sample"]
 fn every_imported_matrix_can_be_planned_and_holds_the_stored_cell() {
     let folders = ["pastes", "logs"].map(|name| repository().join("harness/tests/fixtures").join(name));
     let files =

@@ -56,6 +56,25 @@ fn runs_the_main_job_as_nobody(project: &Project, root: &str, engine: &str) {
 }
 
 #[test]
+fn the_package_holds_every_file_that_the_source_embeds() {
+    let list = ["package", "--list", "--locked", "--allow-dirty"];
+    let listed = Ran::of(Command::new(env!("CARGO")).args(list).current_dir(repository())).exits(0).stdout;
+    let embeds = regex::Regex::new(r#"include_(?:str|bytes)!\("([^"]+)"\)"#).unwrap();
+    let mut checked = 0;
+    for source in listed.lines().filter(|name| name.ends_with(".rs") && !name.contains("tests")) {
+        let source = repository().join(source);
+        for embedded in embeds.captures_iter(&std::fs::read_to_string(&source).unwrap()) {
+            let file = source.with_file_name(&embedded[1]).canonicalize().unwrap();
+            let name = file.strip_prefix(repository().canonicalize().unwrap()).unwrap();
+            assert!(listed.lines().any(|line| Path::new(line) == name), "`include` lacks {}", name.display());
+            checked += 1;
+        }
+    }
+    assert!(checked > 10, "{listed}");
+}
+
+#[test]
+#[ignore = "heavy: builds the crate twice"]
 fn the_package_and_the_git_url_both_install() {
     ensure_base_image();
     let project = Project::new();

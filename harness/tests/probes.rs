@@ -145,8 +145,10 @@ fn a_probe_gets_its_cells_variables_a_fresh_home_and_nothing_of_the_hosts() {
             results.cells().iter().map(|cell| serde_json::from_str(&project.log(cell)).unwrap()).collect();
         let values: Vec<_> = seen.iter().map(|seen| seen[1]["X"].as_str()).collect();
         assert_eq!(values, [None, Some(""), Some("$(id) `id` \"; {{ 7*7 }}")]);
+        // It holds only the hook that prints Python's stack when the time runs out.
+        let fresh_home = serde_json::json!([".local"]);
         assert!(
-            seen.iter().all(|seen| seen[0] == serde_json::json!([]) && !seen.to_string().contains("host-")),
+            seen.iter().all(|seen| seen[0] == fresh_home && !seen.to_string().contains("host-")),
             "{seen:?}"
         );
     }

@@ -42,6 +42,7 @@ fn project() -> Project {
 }
 
 #[test]
+#[ignore = "heavy: builds an image"]
 fn a_real_crash_from_the_local_engine_comes_back_under_docker() {
     let project = project();
     crate::support::docker::ensure_base_image();

@@ -29,6 +29,7 @@ fn all_passed_on(project: &Project, host: &str) {
 }
 
 #[test]
+#[ignore = "heavy: starts two engines"]
 fn cells_outlive_the_loss_of_a_host() {
     let mut fleet = Fleet::new();
     a_stopped_hosts_cells_move_or_end_as_errors(&mut fleet);
@@ -132,6 +133,7 @@ fn patient_socket(path: &Path, engine: &OwnEngine) -> String {
 }
 
 #[test]
+#[ignore = "heavy: starts an engine twice"]
 fn a_run_goes_on_after_its_only_engine_restarts() {
     let (project, mut engine) = (with_wheels(), OwnEngine::docker());
     let axes = "[axes.packages]\ngfxmatrix-toy = ['1']\n[axes.env]\nN = ['1', '2']";

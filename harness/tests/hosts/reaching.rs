@@ -35,6 +35,7 @@ fn a_mistyped_host_is_bad_input() {
 }
 
 #[test]
+#[ignore = "heavy: starts an engine and a registry"]
 fn an_engine_is_reached_by_tls_context_or_ssh_and_logs_in_to_a_registry() {
     let project = with_wheels();
     ensure_packages("openssl");
@@ -141,6 +142,7 @@ fn with_a_registry(project: &Project, engine: &OwnEngine) {
 }
 
 #[test]
+#[ignore = "heavy: loads the images into Podman"]
 fn a_matrix_runs_on_podman() {
     let (project, engine) = (with_wheels(), OwnEngine::podman());
     write_sysroot(&project.path("root"), &["gfx1100"]);

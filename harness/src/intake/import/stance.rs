@@ -36,7 +36,8 @@ pub fn mark(post: &mut [Line]) {
         let next = sentences.get(index + 1).copied();
         let between = at + 1..next.unwrap_or(post.len());
         let shows_error =
-            post[between.clone()].iter().any(|line| regex!(r"(?i)error|fault\b").is_match(&line.raw));
+            post[between.clone()].iter().any(|line| regex!(r"(?i)error|fault\b").is_match(&line.raw))
+                || goes_on_to_an_error(&post[between.end - 1..]);
         let is_cure = under_cure_heading
             || announces_cure(text)
             || next.is_some_and(|next| looks_back_on_cure(&post[next].text));
@@ -44,6 +45,14 @@ pub fn mark(post: &mut [Line]) {
             line.is_cure = is_cure && !shows_error && (line.in_script || is_command(&line.text));
         }
     }
+}
+
+/// Outside a fence, what a command prints looks like prose. It lasts until a blank line.
+fn goes_on_to_an_error(lines: &[Line]) -> bool {
+    let is_error =
+        regex!(r"^\s*(?:[\w.]*(?:Error|Exception): |Segmentation fault|Memory access fault|Aborted\b)");
+    let is_joined = |pair: &&[Line]| pair[1].number == pair[0].number + 1 && !pair[0].raw.trim().is_empty();
+    lines.windows(2).take_while(is_joined).any(|pair| is_error.is_match(&pair[1].raw))
 }
 
 pub fn is_command(text: &str) -> bool {

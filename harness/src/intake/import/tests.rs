@@ -146,6 +146,15 @@ fn doubts_become_questions() {
 }
 
 #[test]
+fn commands_that_end_in_an_error_are_no_cure_whatever_stands_before_them() {
+    let session =
+        "$ export HSA_ENABLE_SDMA=0\n$ pip list\ntorch 2.9.1\n$ python a.py\nRuntimeError: HIP error";
+    let facts = |lead: &str| serde_json::to_value(read(&format!("{lead}\n\n{session}")).facts).unwrap();
+    assert_eq!(facts("It works with ROCm 6.4.")["env"], facts("I ran this.")["env"]);
+    assert_eq!(facts("I ran this.")["env"]["HSA_ENABLE_SDMA"], "0");
+}
+
+#[test]
 fn what_worked_becomes_a_neighbour() {
     let report = read("Fails on ROCm 7.2.1 but works with ROCm 6.4.1. Setting HSA_ENABLE_SDMA=0 fixes it.");
     let matrix: toml::Table = Draft::new(&report, &TARGETS, &Choices::default()).toml.parse().unwrap();
