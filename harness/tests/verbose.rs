@@ -13,7 +13,9 @@ fn logged(ran: &Ran, level: &str) -> String {
 fn each_flag_logs_more_and_only_on_stderr() {
     let project = Project::new();
     project.write("m.toml", PROBE);
-    let [quiet, once, twice] = ["", "-v", "-vv"].map(|flag| project.run_matrix("local", flag).exits(0));
+    // Each in a store of its own, since a second run also prints what is new.
+    let run = |flag| project.run_matrix("local", &format!("{flag} --store store{flag}")).exits(0);
+    let [quiet, once, twice] = ["", "-v", "-vv"].map(run);
     assert_eq!([logged(&quiet, "INFO"), logged(&quiet, "DEBUG"), logged(&once, "DEBUG")], ["", "", ""]);
     for step in ["loaded m.toml", "opened the store", "started", "ended: pass", "wrote the report in out"] {
         assert!(logged(&once, "INFO").contains(step), "{step}: {}", once.stderr);
