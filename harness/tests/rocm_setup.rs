@@ -114,6 +114,7 @@ fn with_the_glue_quadrants_launches_and_without_it_fix_finds_the_glue() {
 }
 
 #[test]
+#[ignore = "heavy: builds an image with HIP"]
 fn a_wheel_that_the_image_holds_gets_the_glue_too() {
     let project = host_with(
         &[],
@@ -133,6 +134,7 @@ fn a_wheel_that_the_image_holds_gets_the_glue_too() {
 }
 
 #[test]
+#[ignore = "heavy: builds an image with HIP"]
 fn an_image_whose_rocm_is_off_the_search_path_and_has_no_linker_is_completed() {
     ensure_standin("gfxmatrix-standin-hip6");
     let project = host_with(

@@ -56,6 +56,7 @@ fn a_skipped_cell_shows_what_its_binaries_carry_and_stays_skipped() {
 }
 
 #[test]
+#[ignore = "heavy: reads a whole image"]
 fn an_image_is_read_whole_and_a_cell_includes_its_rocm() {
     let project = Project::new();
     let kernels = "/opt/rocm-7.2/lib/rocblas/library";

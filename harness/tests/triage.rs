@@ -51,7 +51,7 @@ fn a_captured_crash_on_gfx942_is_answered_with_the_release_that_fixed_it() {
             "**Reproduced** on a virtual gfx942, with quadrants 1.1.1",
             "1.1.2 still fails, and 1.1.3 passes",
             "upgrade quadrants to 1.1.3",
-            "```sh\npip install quadrants==1.1.3\n```",
+            "```sh\npip install 'quadrants==1.1.3'\n```",
             "confirm it on yours",
         ],
     );

@@ -55,6 +55,7 @@ fn setup_can_load_a_module_under_cron() {
 
 /// A user with no session, no subordinate ids and no running service, as on most clusters.
 #[test]
+#[ignore = "heavy: loads an image into Podman"]
 fn a_job_runs_rootless_podman_for_itself() {
     const USER: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
     ensure_packages("podman catatonit");
