@@ -1,6 +1,6 @@
 // The table of tests by cell. The view is in the address: differ, q, cell, page and test.
 
-const SQUARES_PER_PAGE = 5000;
+const SQUARES_PER_PAGE = 3000;
 const MAX_ROWS = 200;
 const MAX_SPELT_OUT = 10;
 
