@@ -17,6 +17,7 @@ use crate::domain::names::Signature;
 const MOST_SIDE_TRIALS: usize = 8;
 /// How many passes that the answer does not explain are run again.
 const MOST_SURPRISES: usize = 2;
+const MANY_CULPRITS: usize = 3;
 /// How many culprits that do not cure the bad point are set aside, in search of one that does.
 const MOST_SET_ASIDE: usize = 6;
 /// How often an answer may be refuted before the search gives up.
@@ -175,20 +176,24 @@ fn round(ledger: &mut Ledger, good: Point, bad: &[usize], look_aside: bool) -> S
     };
     let mut unconfirmed: Vec<Point> =
         culprits.iter().filter(|edge| !is_confirmed(edge)).map(|edge| edge.passes.clone()).collect();
-    let still_fails = match (try_in_bad_point(ledger, bad, &culprits, &mut unconfirmed)?, surprises.first()) {
-        (PutBack::StillFails(point), _) => Some(point),
-        (PutBack::Unknown, Some(pass)) if !ledger.is_flaky() && *pass != good => {
-            return Ok(Round::Overtaken(pass.clone()));
-        }
-        _ => None,
-    };
+    let is_lone = culprits.len() + companions.len() == 1;
+    let still_fails =
+        match (try_in_bad_point(ledger, bad, &culprits, is_lone, &mut unconfirmed)?, surprises.first()) {
+            (PutBack::StillFails(point), _) => Some(point),
+            (PutBack::Unknown, Some(pass)) if !ledger.is_flaky() && *pass != good => {
+                return Ok(Round::Overtaken(pass.clone()));
+            }
+            _ => None,
+        };
     let mut rerun: Vec<Point> = fails.iter().cloned().chain(unconfirmed).collect();
     // A stored failure was picked because it showed, so it is no sign of steadiness, and one more is
     // needed. The run comes from a pass that this search has seen itself, whose repeat tells less.
     let was_picked = ledger.trials(bad).first().is_some_and(|trial| trial.reused);
     let seen_pass = rerun.iter().position(|point| was_picked && ledger.count_fresh(point, Pass) > 0);
     let spared = seen_pass.filter(|_| ledger.repeat() == 1 && !ledger.is_flaky()).map(|at| rerun.remove(at));
-    test_steadiness(ledger, &failing, &rerun, usize::from(spared.is_some()))?;
+    // Many culprits are what a flaky failure looks like, so then the run is made with none to spare.
+    let needs_one_more = spared.is_some() || (was_picked && culprits.len() >= MANY_CULPRITS);
+    test_steadiness(ledger, &failing, &rerun, usize::from(needs_one_more))?;
     Ok(match confirm(ledger, &fails, &passes, &rerun)? {
         Confirmation::Stands { confirmed, confidence } => {
             let answer = Answer { good, failing, culprits, companions, confirmed, confidence };

@@ -22,17 +22,19 @@ pub enum PutBack {
 }
 
 /// A run made here takes the place of the repeat of that culprit's pass, which then leaves `repeats`.
+/// Only an answer of one axis, which `is_lone`, may cost a run beyond those.
 pub fn try_in_bad_point(
     ledger: &mut Ledger,
     bad: &[usize],
     culprits: &[Edge],
+    is_lone: bool,
     repeats: &mut Vec<Point>,
 ) -> Searching<PutBack> {
     let mut found = PutBack::Cures;
     for edge in culprits {
         let point = put_back(bad, edge);
         let is_known = ledger.seen(&point).is_some();
-        if point == edge.passes || !(is_known || culprits.len() == 1 || repeats.contains(&edge.passes)) {
+        if point == edge.passes || !(is_known || is_lone || repeats.contains(&edge.passes)) {
             continue;
         }
         match ledger.judge(&point)? {
